@@ -1,0 +1,3 @@
+from radgloss.cli import main
+
+main()

@@ -1,0 +1,53 @@
+"""Captions as sequences of words, for the compact decoder and the evidence behind it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+# English closed-class words and punctuation. They assert nothing about an image.
+FUNCTION_WORDS = frozenset({"a", "an", "the", "of", "in", "on", "at", "and", "with", "through", ",", "(", ")"})
+# These divide a caption: what the image is comes before them, and what was found comes after.
+REPORTING_VERBS = frozenset(
+    stem + ending
+    for stem in ("show", "reveal", "depict", "display", "demonstrat", "illustrat", "indicat")
+    for ending in (("es", "ed", "ing") if stem.endswith("at") else ("s", "ed", "ing"))
+)
+
+_TOKEN = re.compile(r"[^\W_]+(?:[-/'.][^\W_]+)*|[(),]")
+_SENTENCE_END = re.compile(r"(?<=[\w)]{2})\.\s+(?=[A-Z])")
+_LEAST_WORDS_IN_SENTENCE = 6
+
+
+def cased_tokens(text: str) -> list[str]:
+    return _TOKEN.findall(text)
+
+
+def tokens(text: str) -> list[str]:
+    return _TOKEN.findall(text.lower())
+
+
+def opening_sentence(caption: str) -> str:
+    """The first sentence, or the longest of the first two where the first is only a title."""
+    sentences = _SENTENCE_END.split(caption.strip(), maxsplit=2)[:2]
+    return sentences[0] if len(sentences[0].split()) >= _LEAST_WORDS_IN_SENTENCE else max(sentences, key=len)
+
+
+def numbered(words: Iterable[str]) -> list[str]:
+    """Tells repeats apart: the, of, the becomes the, of, the#2."""
+    seen: Counter[str] = Counter()
+    result = []
+    for word in words:
+        seen[word] += 1
+        result.append(word if seen[word] == 1 else f"{word}#{seen[word]}")
+    return result
+
+
+def usual_spellings(captions: Iterable[str]) -> dict[str, str]:
+    """How each word is capitalised inside a sentence, such as CT and T2-weighted."""
+    uses = Counter(token for caption in captions for token in cased_tokens(opening_sentence(caption))[1:])
+    return {token.lower(): token for token, _ in reversed(uses.most_common())}
+
+
+def sentence(words: Sequence[str]) -> str:
+    text = re.sub(r" (?=[,)])|(?<=\() ", "", " ".join(words))
+    return f"{text[:1].upper()}{text[1:]}." if text else ""

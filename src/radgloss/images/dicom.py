@@ -1,0 +1,110 @@
+"""One frame of a DICOM file or data set, without loading the others."""
+
+import copy
+import zlib
+from typing import IO
+
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.dataset import FileMetaDataset
+from pydicom.filereader import read_dataset, read_preamble
+from pydicom.pixels import get_decoder, pixel_array
+
+from radgloss.errors import InputError, NotAnImageError, require_extra
+from radgloss.images.dicom_display import displayed_pixels, first_number
+from radgloss.images.limits import check_expansion, check_size
+from radgloss.images.picture import Picture
+
+# GDCM comes last: it is the least forgiving of damaged data.
+_DECODERS = ("pylibjpeg", "pyjpegls", "pillow", "pydicom", "gdcm")
+_PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_MEGABYTE = 1024**2
+
+
+def _check_deflated_size(file: IO[bytes]) -> None:
+    """pydicom inflates a deflated file whole, so measure it first."""
+    read_preamble(file, force=True)  # type: ignore[arg-type]
+    meta = read_dataset(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2)  # type: ignore[arg-type]
+    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+        packed = file.read()
+        inflater, pending, unpacked = zlib.decompressobj(-zlib.MAX_WBITS), packed, 0
+        while pending and not inflater.eof:
+            unpacked += len(inflater.decompress(pending, 16 * _MEGABYTE))
+            pending = inflater.unconsumed_tail
+            check_expansion(len(packed), unpacked)
+    file.seek(0)
+
+
+def read_header(file: IO[bytes], tags: list[str] | None = None) -> Dataset:
+    _check_deflated_size(file)
+    return pydicom.dcmread(file, force=True, stop_before_pixels=True, specific_tags=tags)  # type: ignore[arg-type]
+
+
+def _with_transfer_syntax(dataset: Dataset) -> Dataset:
+    """A file with no header is uncompressed, in the encoding that its tags were found in."""
+    if getattr(dataset, "file_meta", FileMetaDataset()).get("TransferSyntaxUID"):
+        return dataset
+    dataset = copy.copy(dataset)
+    dataset.file_meta = FileMetaDataset()
+    big_endian = dataset.original_encoding[1] is False
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian if big_endian else uid.ExplicitVRLittleEndian
+    return dataset
+
+
+def _frame_count(dataset: Dataset) -> int:
+    if "Rows" not in dataset:
+        kinds = [dataset.get("SOPClassUID"), getattr(dataset, "file_meta", Dataset()).get("MediaStorageSOPClassUID")]
+        names = [uid.UID(str(kind)).name for kind in kinds if kind]
+        if not names or any("Image Storage" in name for name in names):
+            raise InputError("the DICOM file is truncated or damaged: it has no image description")
+        raise NotAnImageError("a DICOM object without pixels")
+    if "Spectroscopy" in uid.UID(str(dataset.get("SOPClassUID", ""))).name:
+        raise NotAnImageError("a DICOM object without pixels")
+    frames = max(1, int(first_number(dataset, "NumberOfFrames") or 1))
+    check_size(int(dataset.Columns), int(dataset.Rows), frames)
+    return frames
+
+
+def _decode(source: Dataset | IO[bytes], header: Dataset, frame: int) -> np.ndarray:
+    syntax = header.file_meta.TransferSyntaxUID
+    if syntax == uid.JPEGExtended12Bit and header.get("BitsStored") != 8:
+        try:
+            require_extra("jpeg12", "12-bit JPEG", "libjpeg")
+        except Exception as error:
+            raise InputError(str(error)) from None
+    try:
+        available = get_decoder(syntax).available_plugins
+    except NotImplementedError:
+        raise InputError(f"no decoder reads its compression ({syntax.name})") from None
+    failure: Exception | None = None
+    for plugin in [name for name in _DECODERS if name in available] or [""]:
+        try:
+            return pixel_array(source, index=frame, decoding_plugin=plugin)  # type: ignore[arg-type]
+        except Exception as error:
+            failure = error
+    raise InputError(f"its DICOM pixel data is truncated or damaged ({' '.join(str(failure).split())})")
+
+
+def _picture(source: Dataset | IO[bytes], header: Dataset, frames: int) -> Picture:
+    frame = frames // 2
+    pixels = displayed_pixels(header, _decode(source, header, frame), frame)
+    modality = str(header.get("Modality") or "").strip().upper() or None
+    return Picture(np.ascontiguousarray(pixels), modality, frame + 1, frames)
+
+
+def dataset_picture(dataset: Dataset) -> Picture:
+    frames = _frame_count(dataset)
+    if not any(tag in dataset for tag in _PIXEL_TAGS):
+        raise InputError("the DICOM image has no pixel data: it is truncated, or was read without it")
+    dataset = _with_transfer_syntax(dataset)
+    return _picture(dataset, dataset, frames)
+
+
+def read_dicom(file: IO[bytes]) -> Picture:
+    header = read_header(file)
+    frames = _frame_count(header)
+    file.seek(0)
+    if header.file_meta.get("TransferSyntaxUID") in (None, "", uid.DeflatedExplicitVRLittleEndian):
+        return dataset_picture(pydicom.dcmread(file, force=True))  # type: ignore[arg-type]
+    return _picture(file, header, frames)

@@ -1,0 +1,1 @@
+"""Torch modules only. Nothing here is imported unless PyTorch is needed."""

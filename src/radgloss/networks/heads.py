@@ -1,0 +1,129 @@
+"""Heads that read an image's feature vector: concepts, caption words and the domain check."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from radgloss.networks.specs import HeadSpec
+
+
+class FeedForward(nn.Sequential):
+    def start_at(self, frequencies: Tensor) -> None:
+        """Starting at each label's base rate saves the epochs otherwise spent learning that labels are rare."""
+        self.get_submodule(str(len(self) - 1)).get_parameter("bias").data.copy_(frequencies.logit(1e-5))
+
+
+def _compact(inputs: int, outputs: int, spec: HeadSpec) -> FeedForward:
+    return FeedForward(
+        nn.Dropout(spec.dropout / 3),
+        nn.Linear(inputs, spec.width),
+        nn.GELU(),
+        nn.Dropout(spec.dropout),
+        nn.Linear(spec.width, outputs),
+    )
+
+
+def _three_layer(inputs: int, outputs: int, spec: HeadSpec) -> FeedForward:
+    hidden = [
+        layer
+        for before, after in ((inputs, spec.width), (spec.width, spec.width // 2))
+        for layer in (nn.Linear(before, after), nn.ReLU(), nn.Dropout(spec.dropout))
+    ]
+    return FeedForward(*hidden, nn.Linear(spec.width // 2, outputs))
+
+
+def _linear(inputs: int, outputs: int, spec: HeadSpec) -> FeedForward:
+    return FeedForward(nn.Linear(inputs, outputs))
+
+
+class KClipMed(nn.Module):
+    """The image attends over itself and its K nearest concepts, and is then compared with every concept."""
+
+    def __init__(self, inputs: int, outputs: int, spec: HeadSpec) -> None:
+        super().__init__()
+        self.k = min(spec.k, outputs)
+        self.project = nn.Linear(inputs, spec.width)
+        self.concepts = nn.Parameter(torch.randn(outputs, spec.width) * 0.02)
+        self.attention = nn.MultiheadAttention(spec.width, 8, batch_first=True)
+        self.norm = nn.LayerNorm(spec.width)
+        self.log_scale = nn.Parameter(torch.tensor(math.log(1 / 0.07)))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def start_at(self, frequencies: Tensor) -> None:
+        self.bias.data.copy_(frequencies.logit(1e-5))
+
+    def forward(self, features: Tensor) -> Tensor:
+        # Unit vectors keep the first logits small; the temperature alone sets their size.
+        image, concepts = self.project(features), functional.normalize(self.concepts, dim=1)
+        nearest = (image @ concepts.T).topk(self.k).indices
+        query = image[:, None]
+        context = torch.cat([query, concepts[nearest]], 1)
+        fused = self.norm(image + self.attention(query, context, context)[0][:, 0])
+        return self.log_scale.exp().clamp(max=100) * functional.normalize(fused, dim=1) @ concepts.T + self.bias
+
+
+class Neighbours(nn.Module):
+    """The nearest training images vote, weighted by similarity. Nothing is learned."""
+
+    memory: Tensor
+    labels: Tensor  # each image's concept numbers, padded with one past the last
+
+    def __init__(self, inputs: int, outputs: int, spec: HeadSpec) -> None:
+        super().__init__()
+        self.k, self.outputs = spec.k, outputs
+        self.remember(torch.zeros(1, inputs), torch.zeros(1, 1, dtype=torch.long))
+
+    def remember(self, features: Tensor, labels: Tensor) -> None:
+        self.register_buffer("memory", functional.normalize(features, dim=1))
+        self.register_buffer("labels", labels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        similarity, nearest = (functional.normalize(features, dim=1) @ self.memory.T).topk(min(self.k, len(self.memory)))
+        labels = self.labels[nearest]
+        weights = (similarity * 10).softmax(1)[..., None].expand_as(labels)
+        votes = features.new_zeros(features.shape[0], self.outputs + 1).scatter_add(1, labels.flatten(1), weights.flatten(1))
+        return votes[:, :-1].logit(1e-3)
+
+
+_CONCEPT_HEADS = {
+    "compact": _compact,
+    "linear": _linear,
+    "three-layer": _three_layer,
+    "kclip": KClipMed,
+    "neighbours": Neighbours,
+}
+
+
+class Heads(nn.Module):
+    """Logits by name. A head with nothing to predict is left out."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, spec: HeadSpec, width: int, concepts: int, words: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+        self.reads_raw_features = spec.kind in ("linear", "three-layer", "kclip")
+        self.heads = nn.ModuleDict({"domain": _compact(width, 1, HeadSpec(width=64))})
+        if concepts:
+            self.heads["concepts"] = _CONCEPT_HEADS[spec.kind](width, concepts, spec)  # type: ignore[operator]
+        if words:
+            self.heads["words"] = _compact(width, words, HeadSpec())
+
+    def standardise_like(self, features: Tensor) -> None:
+        self.centre.copy_(features.mean(0))
+        spread = features.std(0, correction=0)
+        self.spread.copy_(spread + 0.1 * spread.mean() + 1e-12)
+
+    def forward(self, features: Tensor, names: Sequence[str] = ()) -> dict[str, Tensor]:
+        standard = (features - self.centre) / self.spread
+        outputs = {
+            name: head(features if name == "concepts" and self.reads_raw_features else standard)
+            for name, head in self.heads.items()
+            if name in names or not names
+        }
+        return outputs | {"embedding": standard}

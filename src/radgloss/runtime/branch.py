@@ -1,0 +1,53 @@
+"""One preprocessing, one encoder, and the heads that read it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from radgloss.images.preprocessing import prepare
+from radgloss.runtime.config import BranchConfig, Calibration
+from radgloss.runtime.graphs import Engine, Graph
+
+
+def probabilities(logits: np.ndarray, calibration: Calibration | None = None) -> np.ndarray:
+    if calibration:
+        logits = calibration.scale * logits + calibration.shift
+    return 1 / (1 + np.exp(-logits.clip(-60, 60)))
+
+
+class Reading(NamedTuple):
+    """A branch's outputs, one row an image."""
+
+    embedding: np.ndarray
+    scores: np.ndarray  # calibrated, in the order of the branch's CUIs
+    word_logits: np.ndarray
+    domain_margin: np.ndarray  # negative outside the domain
+
+
+class Branch:
+    def __init__(self, config: BranchConfig, engine: Engine) -> None:
+        self.config, self._engine = config, engine
+        self.encoder = engine.graph(f"{config.name}/encoder", ["features"], config.reduced_precision)
+        self.heads = engine.graph(f"{config.name}/heads")
+
+    @cached_property
+    def encoder_by_cell(self) -> Graph:
+        outputs = ["features", "without_cell"]
+        return self._engine.graph(f"{self.config.name}/encoder", outputs, self.config.reduced_precision)
+
+    def prepare(self, pixels: np.ndarray) -> np.ndarray:
+        return prepare(pixels, self.config.encoder.steps, self.config.encoder.size)
+
+    def read(self, squares: Sequence[np.ndarray]) -> Reading:
+        return self.read_features(self.encoder(pixels=np.stack(squares))["features"])
+
+    def read_features(self, features: np.ndarray) -> Reading:
+        outputs, nothing = self.heads(features=features), np.zeros((len(features), 0), np.float32)
+        return Reading(
+            outputs["embedding"],
+            probabilities(outputs.get("concepts", nothing), self.config.calibration),
+            outputs.get("words", nothing),
+            outputs["domain"][:, 0] - self.config.domain_threshold,
+        )

@@ -1,0 +1,98 @@
+"""Steers a caption by the image's word evidence, and grounds it.
+
+The evidence head gives each word a calibrated probability of being in this image's caption. A free caption earns a
+bonus for likely words. A grounded one may, besides, use only the words whose probability clears their bar.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from radgloss.corpus.vocabulary import named_modality
+from radgloss.corpus.words import FUNCTION_WORDS, REPORTING_VERBS
+from radgloss.networks.specs import Settings
+from radgloss.runtime.config import CaptionerConfig
+from radgloss.runtime.decoding import END
+
+UNKNOWN = 1
+SPECIAL_WORDS = ("<end>", "<unknown>")
+MOST_USES = 4
+_UNNAMED_MODALITY_COST = 12.0
+
+
+class Lexicon(Settings):
+    """captioner/lexicon.json: the tokenizer, and what training learned about each word."""
+
+    words: list[str]  # by token number, in their usual capitals
+    evidence: list[str]  # the evidence head's columns; "the#2" is a second "the"
+    settings: list[str]  # words that say what kind of image it is, rather than what was found
+
+
+class WordTable:
+    """A lexicon as arrays over token numbers."""
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        words = [word.lower() for word in lexicon.words]
+        self.number = {word: at for at, word in enumerate(words)}
+        labels = [label.partition("#") for label in lexicon.evidence]
+        self.evidence_word = np.array([self.number[word] for word, _, _ in labels], int)
+        self.evidence_use = np.array([int(use or 1) - 1 for _, _, use in labels], int)
+        self.is_function = np.isin(words, list(FUNCTION_WORDS))
+        self.is_punctuation = np.isin(words, [",", "(", ")"])
+        self.is_verb = np.isin(words, list(REPORTING_VERBS))
+        self.is_setting = np.isin(words, lexicon.settings)
+        self.is_claim = ~(self.is_function | self.is_verb | self.is_setting)
+        self.modality = np.array([named_modality(word) or "" for word in words])
+        self.opening, self.closing = self.number.get("(", UNKNOWN), self.number.get(")", UNKNOWN)
+
+    def by_use(self, evidence: np.ndarray) -> np.ndarray:
+        """Images x earlier uses x words: the probability of one more use."""
+        table = np.zeros((len(evidence), MOST_USES + 1, len(self.number)), np.float32)
+        table[:, self.evidence_use, self.evidence_word] = evidence
+        return table
+
+
+class EvidenceGuide:
+    def __init__(
+        self,
+        table: WordTable,
+        config: CaptionerConfig,
+        evidence: np.ndarray,
+        modalities: Sequence[str | None],
+        grounded: bool,
+    ) -> None:
+        self._table = table
+        chance = table.by_use(evidence)
+        shown = np.array([modality or "" for modality in modalities])[:, None]
+        self._names_modality = (table.modality == shown) & (shown != "")
+        names_another = (table.modality != "") & (table.modality != shown) & (shown != "")
+
+        allowed = np.zeros(chance.shape, bool)
+        allowed[:, 0] = ~names_another
+        allowed[:, 1:MOST_USES] = table.is_function
+        if grounded:
+            supported = table.is_claim & (chance[:, 0] >= config.grounding.claim_bar) & ~names_another
+            supported |= table.is_verb & supported.any(1, keepdims=True)
+            supported |= table.is_setting & (chance[:, 0] >= config.grounding.setting_bar)
+            # A DICOM header can state a modality that the pixels gave no words for.
+            unnamed = ~(supported & self._names_modality).any(1, keepdims=True)
+            allowed[:, 0] &= supported | table.is_function | (unnamed & self._names_modality)
+        allowed[:, :, UNKNOWN] = False
+
+        bonus = config.decoding.evidence_weight * (chance - config.decoding.break_even)
+        bonus[:, :, table.is_punctuation] = 0
+        self._bonus = np.where(allowed, bonus, np.float32(-np.inf))
+        self._bonus[:, 0, END] = np.where(self._names_modality.any(1), -_UNNAMED_MODALITY_COST, 0)
+
+    def __call__(self, images: np.ndarray, sequences: np.ndarray) -> np.ndarray:
+        table, bonus = self._table, self._bonus[images, 0]
+        uses = np.minimum((sequences[:, :, None] == sequences[:, None, :]).sum(2), MOST_USES)
+        np.put_along_axis(bonus, sequences, self._bonus[images[:, None], uses, sequences], 1)
+        bonus[self._names_modality[images[:, None], sequences].any(1), END] = 0
+
+        in_brackets = (sequences == table.opening).sum(1) > (sequences == table.closing).sum(1)
+        bonus[in_brackets, table.opening] = bonus[~in_brackets, table.closing] = -np.inf
+        last = sequences[:, -1] if sequences.shape[1] else np.full(len(images), table.opening)
+        dangling = (table.is_function[last] & (last != table.closing)) | table.is_verb[last]
+        bonus[in_brackets | dangling, END] = -np.inf
+        return bonus

@@ -1,0 +1,93 @@
+"""The default engine: runs a model folder's ONNX graphs with OpenVINO."""
+
+import io
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from radgloss.errors import InputError
+from radgloss.files import atomic_file, cache_folder, text_digest
+from radgloss.privacy import import_openvino
+from radgloss.runtime.folder import ModelFolder
+from radgloss.threads import CORES, WORKERS
+
+_WORTH_CACHING_BYTES = 8 * 1024**2
+
+
+class Graph(Protocol):
+    def __call__(self, **inputs: np.ndarray) -> dict[str, np.ndarray]: ...
+
+
+class Engine(Protocol):
+    def graph(self, name: str, outputs: Sequence[str] = (), reduced_precision: bool = False) -> Graph: ...
+
+
+@cache
+def _core() -> Any:
+    return import_openvino().Core()
+
+
+def has_bfloat16() -> bool:
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+class OnnxGraph:
+    """Safe to call from several threads at once: each gets a request, and a share of the cores, of its own."""
+
+    def __init__(self, file: Path, outputs: Sequence[str] = (), reduced_precision: bool = False, checksum: str = ""):
+        settings = {
+            "INFERENCE_PRECISION_HINT": "bf16" if reduced_precision and has_bfloat16() else "f32",
+            "NUM_STREAMS": WORKERS,
+            "INFERENCE_NUM_THREADS": CORES,
+            "ENABLE_CPU_PINNING": False,
+        }
+        if checksum and file.stat().st_size > _WORTH_CACHING_BYTES:
+            processor = [_core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+            key = text_digest(checksum, outputs, settings, processor, import_openvino().__version__)
+            self._compiled = _cached(cache_folder() / "graphs" / f"{key}.blob", file, outputs, settings)
+        else:
+            self._compiled = _compile(file, outputs, settings)
+        self._names = list(outputs) or [min(port.names, key=len) for port in self._compiled.outputs]
+        self._local = threading.local()
+
+    def __call__(self, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+        if not hasattr(self._local, "request"):
+            self._local.request = self._compiled.create_infer_request()
+        results = self._local.request.infer(inputs, share_inputs=True)
+        return dict(zip(self._names, results.to_tuple(), strict=True))
+
+
+def _compile(file: Path, outputs: Sequence[str], settings: dict[str, Any]) -> Any:
+    try:
+        model = _core().read_model(file)
+        if outputs:
+            results = [model.get_results()[model.get_result_index(model.output(name))] for name in outputs]
+            model = import_openvino().Model(results, model.get_parameters())
+        return _core().compile_model(model, "CPU", settings)
+    except RuntimeError as error:
+        raise InputError(f"{file}: cannot be run ({' '.join(str(error).split())[-300:]})") from None
+
+
+def _cached(blob: Path, file: Path, outputs: Sequence[str], settings: dict[str, Any]) -> Any:
+    with suppress(OSError, RuntimeError):
+        return _core().import_model(import_openvino().Tensor(np.fromfile(blob, np.uint8)), "CPU", settings)
+    compiled = _compile(file, outputs, settings)
+    with suppress(OSError), atomic_file(blob) as temporary:  # a read-only home only costs time
+        stream = io.BytesIO()
+        compiled.export_model(stream)
+        temporary.write_bytes(stream.getbuffer())
+    return compiled
+
+
+class OnnxEngine:
+    def __init__(self, folder: ModelFolder) -> None:
+        self._folder = folder
+
+    def graph(self, name: str, outputs: Sequence[str] = (), reduced_precision: bool = False) -> Graph:
+        file = self._folder.file(f"{name}.onnx")
+        return OnnxGraph(file, outputs, reduced_precision, self._folder.config.checksums[f"{name}.onnx"])

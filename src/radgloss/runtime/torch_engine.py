@@ -1,0 +1,74 @@
+"""The second engine: rebuilds a model folder's networks in PyTorch, for a GPU and for gradients."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from radgloss.errors import UsageError
+from radgloss.hardware import choose_device, has_fast_bfloat16
+from radgloss.networks.decoder import CompactDecoder, ContextGraph, StepGraph
+from radgloss.networks.encoders import Encoder, EncoderGraph
+from radgloss.networks.heads import Heads, Neighbours
+from radgloss.runtime.folder import ModelFolder
+from radgloss.runtime.graphs import Graph
+
+
+def _weights(folder: ModelFolder, name: str) -> dict[str, torch.Tensor]:
+    if not folder.has(f"{name}.safetensors"):
+        raise UsageError(f"{folder.path}: holds ONNX graphs only, so PyTorch cannot run it (on a GPU or for gradients)")
+    return load_file(folder.file(f"{name}.safetensors"))
+
+
+def load_encoder(folder: ModelFolder, branch: str) -> Encoder:
+    weights = _weights(folder, f"{branch}/encoder")
+    encoder = Encoder(next(each.encoder for each in folder.config.branches if each.name == branch), load_weights=False)
+    encoder.load_state_dict(weights)
+    return encoder.eval()
+
+
+def load_heads(folder: ModelFolder, branch: str) -> Heads:
+    weights = _weights(folder, f"{branch}/heads")
+    config = next(each for each in folder.config.branches if each.name == branch)
+    words = len(weights.get("heads.words.4.bias", ()))
+    heads = Heads(config.head, len(weights["centre"]), len(config.cuis), words)
+    if config.cuis and isinstance(head := heads.heads["concepts"], Neighbours):
+        head.remember(weights["heads.concepts.memory"], weights["heads.concepts.labels"])
+    heads.load_state_dict(weights)
+    return heads.eval()
+
+
+def _load_decoder(folder: ModelFolder) -> CompactDecoder:
+    weights = _weights(folder, "captioner/decoder")
+    assert folder.config.captioner
+    features, concepts = weights["read_image.1.weight"].shape[1], weights["read_concepts.weight"].shape[1] - 1
+    decoder = CompactDecoder(folder.config.captioner.decoder, features, concepts, len(weights["bias"]))
+    decoder.load_state_dict(weights)
+    return decoder.eval()
+
+
+class TorchGraph:
+    def __init__(self, module: nn.Module, device: torch.device, outputs: Sequence[str], reduced_precision: bool) -> None:
+        self._module, self._device, self._outputs = module.to(device).eval(), device, outputs
+        self._mixed = reduced_precision and has_fast_bfloat16(device)
+
+    def __call__(self, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+        with torch.inference_mode(), torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
+            results = self._module(**{name: torch.tensor(value, device=self._device) for name, value in inputs.items()})
+        return {name: results[name].float().cpu().numpy() for name in self._outputs or results}
+
+
+class TorchEngine:
+    def __init__(self, folder: ModelFolder, device: str) -> None:
+        self._folder, self._device = folder, choose_device(device)
+
+    def _module(self, name: str) -> nn.Module:
+        owner, part = name.split("/")
+        if owner == "captioner":
+            return (ContextGraph if part == "context" else StepGraph)(_load_decoder(self._folder))
+        return EncoderGraph(load_encoder(self._folder, owner)) if part == "encoder" else load_heads(self._folder, owner)
+
+    def graph(self, name: str, outputs: Sequence[str] = (), reduced_precision: bool = False) -> Graph:
+        return TorchGraph(self._module(name), self._device, outputs, reduced_precision)

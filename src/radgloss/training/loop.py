@@ -1,0 +1,161 @@
+"""The one training loop: schedules, precision, averaging, early stopping and resuming."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from radgloss.errors import RadglossError
+from radgloss.files import atomic_file
+from radgloss.hardware import has_fast_bfloat16
+from radgloss.progress import log, track
+from radgloss.training.presets import Schedule
+
+History = list[dict[str, float]]
+_SECONDS_BETWEEN_CHECKPOINTS = 5
+
+
+class Task(Protocol):
+    label: str
+    module: nn.Module
+    size: int  # examples in an epoch
+
+    def rates(self, schedule: Schedule) -> Sequence[tuple[nn.Parameter, float]]:
+        """Each trained weight with its learning rate."""
+
+    def batches(self, size: int, random: np.random.Generator) -> Iterator[Any]: ...
+
+    def loss(self, batch: Any) -> Tensor: ...
+
+    def validate(self) -> dict[str, float]:
+        """Has "loss", and "micro-f1" where there are concepts."""
+
+
+def _optimiser(task: Task, schedule: Schedule) -> torch.optim.Optimizer:
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for weight, rate in task.rates(schedule):
+        groups.setdefault((rate, schedule.weight_decay if weight.ndim > 1 else 0), []).append(weight)
+    kind = torch.optim.AdamW if schedule.optimiser == "adamw" else torch.optim.Adam
+    settings = [{"params": weights, "peak": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()]
+    return kind(settings, fused=True)
+
+
+def rate_factor(schedule: Schedule, step: int, steps: int, epoch: int) -> float:
+    if schedule.decay == "step":
+        return 0.1 ** (epoch // 5)
+    if schedule.decay == "linear":
+        return min((step + 1) / (0.08 * steps), 1, 1.3 * (steps - step) / steps)
+    return 1
+
+
+def _snapshot(module: nn.Module) -> dict[str, Tensor]:
+    return {name: value.detach().clone() for name, value in module.state_dict().items()}
+
+
+class Trainer:
+    def __init__(self, task: Task, schedule: Schedule, device: torch.device, seed: int) -> None:
+        self.task, self.schedule, self.seed = task, schedule, seed
+        self.optimiser = _optimiser(task, schedule)
+        self.weights = [weight for weight, _ in task.rates(schedule)]
+        self.average = [weight.detach().clone() for weight in self.weights] if schedule.averaging else []
+        native = has_fast_bfloat16(device)
+        mixed = schedule.precision == "mixed" or (schedule.precision == "auto" and (native or device.type == "cuda"))
+        half = torch.float16 if device.type == "cuda" and not native else torch.bfloat16
+        self.autocast = torch.autocast(device.type, half, enabled=mixed)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=mixed and half == torch.float16)
+        self.steps_per_epoch = math.ceil(task.size / schedule.batch_size)
+        self.steps = min(schedule.epochs * self.steps_per_epoch, schedule.max_steps or math.inf)
+        self.epochs = math.ceil(self.steps / self.steps_per_epoch)
+        self.history: History = []
+        self.best: dict[str, Tensor] = {}
+
+    def step(self, batch: Any, factor: float) -> float:
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["peak"] * factor
+        with self.autocast:
+            loss = self.task.loss(batch)
+        self.optimiser.zero_grad()
+        self.scaler.scale(loss).backward()
+        if self.schedule.clip:
+            self.scaler.unscale_(self.optimiser)
+            nn.utils.clip_grad_norm_(self.weights, self.schedule.clip, foreach=True)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        if not math.isfinite(value := loss.item()):
+            raise RadglossError(f"{self.task.label}: the loss is no longer finite; lower the learning rate")
+        return value
+
+    def _train_epoch(self, epoch: int) -> float:
+        # Seeding each epoch makes a resumed run equal an unbroken one.
+        torch.manual_seed(self.seed * 10_000 + epoch)
+        first = epoch * self.steps_per_epoch
+        count = int(min(self.steps_per_epoch, self.steps - first))
+        batches = islice(self.task.batches(self.schedule.batch_size, np.random.default_rng([self.seed, epoch])), count)
+        self.task.module.train()
+        losses = []
+        for step, batch in enumerate(track(batches, f"{self.task.label}, epoch {epoch + 1} of {self.epochs}", count), first):
+            losses.append(self.step(batch, rate_factor(self.schedule, step, int(self.steps), epoch)))
+            if self.schedule.averaging:
+                decay = min(self.schedule.averaging, (1 + step) / (10 + step))
+                get_ema_multi_avg_fn(decay)(self.average, [weight.detach() for weight in self.weights], None)
+        return float(np.mean(losses))
+
+    def _swap_in_average(self) -> None:
+        for weight, average in zip(self.weights, self.average, strict=False):
+            weight.data, average.data = average.data, weight.data
+
+    def _best_epoch(self) -> int:
+        if self.schedule.best_by == "last":
+            return len(self.history) - 1
+        by_f1 = self.schedule.best_by == "micro-f1" and "micro-f1" in self.history[0]
+        return int(np.argmax([row["micro-f1"] if by_f1 else -row["loss"] for row in self.history]))
+
+    def _finished(self) -> bool:
+        if len(self.history) >= self.epochs:
+            return True
+        patience = self.schedule.patience
+        return bool(self.history and patience and len(self.history) - 1 - self._best_epoch() >= patience)
+
+    def _save(self, checkpoint: Path) -> None:
+        state = {"module": self.task.module.state_dict(), "optimiser": self.optimiser.state_dict()}
+        with atomic_file(checkpoint) as temporary, temporary.open("wb") as file:
+            torch.save(state | {"history": self.history, "best": self.best, "average": self.average}, file)
+
+    def _resume(self, checkpoint: Path) -> None:
+        state = torch.load(checkpoint, map_location=self.weights[0].device, weights_only=True)
+        self.task.module.load_state_dict(state["module"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.history, self.best, self.average = state["history"], state["best"], state["average"]
+        log.info("%s: resuming after epoch %d", self.task.label, len(self.history))
+
+    def fit(self, checkpoint: Path) -> History:
+        """Leaves the module with its best weights, in evaluation mode."""
+        if checkpoint.exists():
+            self._resume(checkpoint)
+        saved = time.monotonic()
+        while not self._finished():
+            started = time.monotonic()
+            train_loss = self._train_epoch(len(self.history))
+            self._swap_in_average()
+            self.task.module.eval()
+            with torch.no_grad(), self.autocast:
+                scores = self.task.validate()
+            self.history.append({"train-loss": train_loss, **scores, "seconds": time.monotonic() - started})
+            if self._best_epoch() == len(self.history) - 1:
+                self.best = _snapshot(self.task.module)
+            self._swap_in_average()
+            shown = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
+            log.info("%s, epoch %d of %d: valid %s", self.task.label, len(self.history), self.epochs, shown)
+            if self._finished() or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+                self._save(checkpoint)
+                saved = time.monotonic()
+        self.task.module.load_state_dict(self.best)
+        self.task.module.eval()
+        return self.history

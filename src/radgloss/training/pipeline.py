@@ -1,0 +1,94 @@
+"""`radgloss train`: a corpus and a preset in, a model folder out."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from radgloss.corpus.examples import Corpus, Example
+from radgloss.corpus.layouts import read_corpus
+from radgloss.corpus.tables import read_table
+from radgloss.errors import InputError, UsageError, require_extra
+from radgloss.files import PathLike, atomic_folder
+from radgloss.progress import log
+from radgloss.runtime.config import ModelConfig
+from radgloss.runtime.folder import check_destination, seal
+from radgloss.runtime.model import Model, load
+from radgloss.training.presets import resolve_preset
+
+
+def _extra_text(tables: Sequence[PathLike], corpus: Corpus) -> list[Example]:
+    """Captions without images, joined by id with their concepts, less any that the corpus also has."""
+    rows = [row for table in tables for row in read_table(Path(table)).rows]
+    concepts = {row.id: row.cuis for row in rows if row.cuis is not None}
+    own = {" ".join(example.caption.lower().split()) for example in corpus if example.caption}
+    return [
+        Example(row.id, None, row.caption, concepts.get(row.id))
+        for row in rows
+        if row.caption and " ".join(row.caption.lower().split()) not in own
+    ]
+
+
+def train(
+    data: PathLike,
+    out: PathLike,
+    preset: str = "fast",
+    changes: Mapping[str, Any] | None = None,
+    *,
+    only: Literal["concepts", "caption"] | None = None,
+    text: Sequence[PathLike] = (),
+    about_data: str = "",
+    device: str = "auto",
+    overwrite: bool = False,
+) -> Model:
+    """Trains a preset, with `changes` to its fields. An interrupted run resumes when it is called again."""
+    started, destination = time.monotonic(), Path(os.path.abspath(out))
+    settings = resolve_preset(preset, {**(changes or {}), **({"captioner": None} if only == "concepts" else {})})
+    check_destination(destination, overwrite)
+    if Path(data).resolve().is_relative_to(destination.resolve()):
+        raise UsageError(f"{out}: holds the corpus; choose another output")
+    require_extra("train", "Training", "torch", "timm", "onnx", "onnxscript", "sklearn")
+    corpus = read_corpus(data)
+    if not any(example.source for example in corpus):
+        raise InputError(f"{data}: none of the images that its tables list is there")
+    extra_text = _extra_text(text, corpus)
+
+    from radgloss.hardware import choose_device
+    from radgloss.linking.linker import concept_names
+    from radgloss.training.card import write_card
+    from radgloss.training.off_topic import off_topic_images
+    from radgloss.training.splits import training_splits
+    from radgloss.training.stages import TrainingRun
+
+    chosen_device = choose_device(device)
+    splits = training_splits(corpus)
+    log.info("Training %s on %d images, with %d for validation", preset, len(splits.train), len(splits.valid))
+    off_topic, held_out = off_topic_images(corpus, len(splits.train))
+    checkpoints = destination.with_name(f".{destination.name}.checkpoints")
+    run = TrainingRun(settings, splits, off_topic, only != "caption", chosen_device, checkpoints)
+    run.tune_encoder()
+    with atomic_folder(destination) as folder:
+        reduced_precision = run.encode(folder)
+        run.fit_heads()
+        branch = run.finish_branch(folder, reduced_precision)
+        captioner = run.fit_captioner(folder, extra_text)
+        known = concept_names() | corpus.names
+        names = {cui: known[cui] for cui in run.cuis if known.get(cui)}
+        seal(folder, ModelConfig(name=preset, branches=[branch], names=names, captioner=captioner))
+        record = {
+            "preset": settings.model_dump(mode="json"),
+            "images": {"train": len(splits.train), "valid": len(splits.valid), "skipped": splits.skipped},
+            "extra_captions": len(extra_text),
+            "device": chosen_device.type,
+            "seconds": round(time.monotonic() - started, 1),
+            "curves": run.curves,
+        }
+        (folder / "training.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
+        write_card(folder, corpus, splits, held_out, settings.about, about_data, run.curves)
+    shutil.rmtree(checkpoints, ignore_errors=True)
+    if splits.skipped:
+        log.warning("Skipped %d listed images that were missing, unreadable or without labels", splits.skipped)
+    return load(destination)

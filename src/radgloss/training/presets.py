@@ -1,0 +1,138 @@
+"""Presets, and the user's changes to them."""
+
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt, ValidationError
+
+from radgloss.errors import UsageError, list_faults
+from radgloss.networks.specs import DecoderSpec, EncoderSpec, HeadSpec, Settings
+from radgloss.runtime.config import Decoding, RuleKind
+
+# TOML has no null, so `false` turns these off.
+_OPTIONAL = {"captioner", "tuning", "blocks", "patience", "max_steps", "clip", "averaging", "encoder_learning_rate"}
+
+
+class Schedule(Settings):
+    epochs: PositiveInt = 15
+    max_steps: PositiveInt | None = None  # a budget; the schedule is laid over whichever ends first
+    batch_size: PositiveInt = 32
+    optimiser: Literal["adam", "adamw"] = "adamw"
+    learning_rate: float = Field(2e-3, gt=0)
+    encoder_learning_rate: float | None = Field(None, gt=0)  # of the last block; default: learning_rate
+    layer_decay: float = Field(1.0, gt=0, le=1)
+    weight_decay: float = Field(0.1, ge=0)
+    decay: Literal["none", "step", "linear"] = "linear"  # step: a tenth every five epochs; linear has a warm-up
+    clip: float | None = Field(None, gt=0)
+    averaging: float | None = Field(None, gt=0, lt=1)  # decay of a moving average of the weights
+    best_by: Literal["loss", "micro-f1", "last"] = "loss"
+    patience: PositiveInt | None = None
+    precision: Literal["auto", "float32", "mixed"] = "auto"
+
+
+class Loss(Settings):
+    kind: Literal["bce", "asymmetric"] = "bce"
+    smoothing: float = Field(0.0, ge=0, lt=1)
+    word_weight: float = Field(0.3, ge=0)
+
+
+class Tuning(Settings):
+    blocks: PositiveInt | Literal["all"] = "all"  # counted from the last
+    augment: bool = False
+    joint: bool = False  # caption words and the domain check shape the encoder too
+    schedule: Schedule = Schedule(epochs=6, encoder_learning_rate=1e-4)
+
+
+class HeadSchedule(Schedule):
+    batch_size: PositiveInt = 128
+
+
+class CaptionSchedule(Schedule):
+    epochs: PositiveInt = 12
+    batch_size: PositiveInt = 64
+    learning_rate: float = Field(4e-3, gt=0)
+    clip: float | None = Field(1.0, gt=0)
+    patience: PositiveInt | None = 3
+
+
+class Captioning(Settings):
+    decoder: DecoderSpec = DecoderSpec()
+    decoding: Decoding = Decoding()
+    schedule: CaptionSchedule = CaptionSchedule()
+    most_words: PositiveInt = 2000
+
+
+class Preset(Settings):
+    name: str
+    about: str = ""
+    encoder: EncoderSpec
+    tuning: Tuning | None = None  # None keeps the encoder frozen
+    head: HeadSpec = HeadSpec()
+    loss: Loss = Loss()
+    schedule: HeadSchedule = HeadSchedule()  # for heads on cached features
+    least_examples: PositiveInt = 3  # of a concept, for the model to learn it
+    calibrate: bool = True
+    rule: RuleKind = "expected-f1"
+    captioner: Captioning | None = None
+    int8: bool = False
+    torch_weights: bool = True
+    seed: int = Field(0, ge=0)
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        if "." in key:
+            first, rest = key.split(".", 1)
+            key, value = first, {rest: value}
+        if isinstance(value, Mapping):
+            result[key] = merged(result[key] if isinstance(result.get(key), Mapping) else {}, value)
+        else:
+            result[key] = None if value is False and key in _OPTIONAL else value
+    return result
+
+
+@cache
+def _tables() -> dict[str, dict[str, Any]]:
+    tables: dict[str, dict[str, Any]] = {}
+    for name, table in tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8")).items():
+        tables[name] = merged(tables.get(table.pop("like", None), {}), table | {"name": name})
+    return tables
+
+
+def preset_names() -> list[str]:
+    return list(_tables())
+
+
+def resolve_preset(name: str, changes: Mapping[str, Any] | None = None) -> Preset:
+    """`changes` is nested, or has dotted keys such as "encoder.size"."""
+    if name not in _tables():
+        raise UsageError(f"unknown preset {name!r}; choose from {', '.join(_tables())}")
+    table, wanted = _tables()[name], merged({}, changes or {})
+    if "name" in (encoder := wanted.get("encoder") or {}) and "blocks" not in encoder:
+        table = merged(table, {"encoder.blocks": None})  # a block count belongs to the encoder that it was set for
+    try:
+        return Preset.model_validate(merged(table, wanted))
+    except ValidationError as error:
+        raise UsageError(f"preset {name}: {list_faults(error)}") from None
+
+
+def parse_changes(file: Path | None, assignments: list[str]) -> dict[str, Any]:
+    """A TOML file, then KEY=VALUE flags over it."""
+    try:
+        changes = merged({}, tomllib.loads(file.read_text(encoding="utf-8-sig"))) if file else {}
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{file}: {error}") from None
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, not {assignment!r}")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:  # a bare word is a string
+            value = text
+        changes = merged(changes, {key.strip(): value})
+    return changes
