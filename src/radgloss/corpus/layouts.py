@@ -119,15 +119,15 @@ def _split_in_id(id_: str) -> str | None:
 
 
 def _read_shards(root: Path, shards: list[Path]) -> Corpus:
-    from radgloss.corpus.shards import shard_cells
+    from radgloss.corpus.shards import shard_sources
 
     splits: dict[str, list[Example]] = {}
     for shard in shards:
         table = read_table(shard)
         table.refuse_repeated_ids()
         splits.setdefault(split_named(str(shard.relative_to(root))) or "train", []).extend(
-            Example(row.id, Source(row.id, f"{shard}/{row.id}", cell), row.caption, row.cuis)
-            for row, cell in zip(table.rows, shard_cells(shard), strict=True)
+            Example(row.id, source, row.caption, row.cuis)
+            for row, source in zip(table.rows, shard_sources(table), strict=True)
         )
     log.warning("%s: ROCOv2's Parquet copy holds only the manual concepts, so it cannot give the primary score", root)
     return Corpus(root, {split: splits[split] for split in SPLITS if split in splits})
@@ -144,7 +144,9 @@ def _add_side_tables(corpus: Corpus, files: list[Path]) -> None:
 
 
 def has_label_tables(folder: Path) -> bool:
-    return bool(_label_tables([Path(file) for file in walk(str(folder))]))
+    files = [Path(file) for file in walk(str(folder)) if file.lower().endswith((*_TABLE_SUFFIXES, ".parquet"))]
+    tables = _label_tables(files) or [file for file in files if file.suffix == ".parquet"]
+    return any(table.suffix != ".txt" or _LABEL_TABLE.search(table.stem.lower()) for table in tables)
 
 
 def read_corpus(data: PathLike) -> Corpus:

@@ -8,6 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from radgloss.corpus.tables import Table
+from radgloss.images.sources import Source
 from radgloss.errors import InputError
 from radgloss.images.limits import MAX_UNPACKED_BYTES
 
@@ -34,7 +36,11 @@ class ShardCell:
         return (cell["bytes"] if isinstance(cell, dict) else cell) or b""
 
 
-def shard_cells(path: Path) -> list[ShardCell]:
-    metadata = pq.read_metadata(path)
+def shard_sources(table: Table) -> list[Source]:
+    """One image for each row of a shard's table."""
+    path, metadata = table.path, pq.read_metadata(table.path)
+    if "image" not in pq.read_schema(path).names:
+        raise InputError(f"{path}: has no image column")
     groups = range(metadata.num_row_groups)
-    return [ShardCell(path, group, row) for group in groups for row in range(metadata.row_group(group).num_rows)]
+    cells = (ShardCell(path, group, row) for group in groups for row in range(metadata.row_group(group).num_rows))
+    return [Source(row.id, f"{path}/{row.id}", cell) for row, cell in zip(table.rows, cells, strict=True)]

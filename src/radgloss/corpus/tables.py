@@ -23,6 +23,7 @@ _COLUMN_NAMES = {
     "cuis": r"(predicted|umls|manual)?(cuis?|concepts?|conceptids|labels?|tags)",
     "split": r"split|subset|partition",
     "grounded": r"grounded",
+    "in_domain": r"indomain",
     "error": r"error",
 }
 _CUI = re.compile(r"C\d+")
@@ -39,7 +40,12 @@ class Row:
     group: str | None = None
     split: str | None = None
     grounded: bool = False
+    in_domain: bool | None = None  # only describe's files say
     error: str | None = None
+
+    @property
+    def malformed_cuis(self) -> list[str]:
+        return [repr(cui[:40]) for cui in self.cuis or () if not _CUI.fullmatch(cui)]
 
 
 @dataclass(frozen=True)
@@ -62,13 +68,6 @@ class Table:
 
 def _words_of_cuis(text: str) -> list[str]:
     return [word for word in _CUI_BREAK.split(text.upper()) if word and word != "NAN"]
-
-
-def parse_cuis(text: str, where: str) -> tuple[str, ...]:
-    cuis = _words_of_cuis(text)
-    if wrong := next((cui for cui in cuis if not _CUI.fullmatch(cui)), None):
-        raise InputError(f"{where}: {wrong[:40]!r} is not a CUI (C followed by digits)")
-    return tuple(cuis)
 
 
 def column_roles(header: Sequence[str]) -> dict[str, int]:
@@ -130,20 +129,20 @@ def _record(line: Line, roles: Mapping[str, int], width: int, grid: Grid, path: 
     return {role: cells[position] if position < len(cells) else "" for role, position in roles.items()}
 
 
-def row_from_record(record: Mapping[str, Any], line: int, path: Path) -> Row:
-    where = f"{path}, line {line}"
+def _row_from_record(record: Mapping[str, Any], line: int, path: Path) -> Row:
     text = {role: str(value).strip() for role, value in record.items() if value is not None}
     if not (id_ := text.get("id") or text.get("file")):
-        raise InputError(f"{where}: has no id")
+        raise InputError(f"{path}, line {line}: has no id")
     return Row(
         id_,
         line,
         caption=text.get("caption"),
-        cuis=parse_cuis(text["cuis"], where) if "cuis" in text else None,
+        cuis=tuple(_words_of_cuis(text["cuis"])) if "cuis" in text else None,
         file=text.get("file") or None,
         group=text.get("group") or None,
         split=text.get("split") or None,
         grounded=text.get("grounded", "").lower() == "true",
+        in_domain={"true": True, "false": False}.get(text.get("in_domain", "").lower()),
         error=text.get("error") or None,
     )
 
@@ -160,7 +159,7 @@ def _text_rows(text: str, path: Path) -> list[Row]:
     records = ((line.number, _record(line, roles, width, grid, path)) for line in lines)
     if grid.header and "in_domain" in grid.header:  # written by describe
         records = ((number, {role: unguard(cell) for role, cell in record.items()}) for number, record in records)
-    return [row_from_record(record, number, path) for number, record in records]
+    return [_row_from_record(record, number, path) for number, record in records]
 
 
 def _row_from_object(values: Mapping[str, Any], line: int, path: Path) -> Row:
@@ -168,7 +167,7 @@ def _row_from_object(values: Mapping[str, Any], line: int, path: Path) -> Row:
     record = {role: values[names[position]] for role, position in column_roles(names).items()}
     if isinstance(concepts := record.get("cuis"), list):
         record["cuis"] = ";".join(str(each.get("cui") if isinstance(each, dict) else each) for each in concepts)
-    return row_from_record(record, line, path)
+    return _row_from_record(record, line, path)
 
 
 def _jsonl_rows(text: str, path: Path) -> list[Row]:
@@ -209,7 +208,7 @@ def _zipped_text(path: Path) -> str:
     return decode(data, path)
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path, check_cuis: bool = True) -> Table:
     """Reads CSV with any usual separator, JSONL, Parquet or a zipped submission."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
@@ -219,6 +218,8 @@ def read_table(path: Path) -> Table:
         rows = _jsonl_rows(text, path) if suffix == ".jsonl" else _text_rows(text, path)
     if not rows:
         raise InputError(f"{path}: has no rows")
+    if check_cuis and (wrong := [f"line {row.line}: {cui}" for row in rows for cui in row.malformed_cuis]):
+        raise InputError(f"{path}: a CUI is C followed by digits, but it has {counted(wrong, 'other value')}")
     return Table(path, rows)
 
 

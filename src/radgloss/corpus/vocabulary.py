@@ -55,5 +55,9 @@ def named_modality(text: str) -> str | None:
     return next((cui for cui, pattern in _MODALITY_PATTERNS.items() if pattern.search(text)), None)
 
 
+def without_modality(text: str, cui: str) -> str:
+    return _MODALITY_PATTERNS[cui].sub(" ", text)
+
+
 def modality_of(cuis: Iterable[str]) -> str | None:
     return next((cui for cui in cuis if cui in MODALITIES), None)

@@ -1,9 +1,11 @@
 """Groups DICOM files by series, so that a 600-slice scan is one case."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from radgloss.images.sources import HEAD_BYTES, Source, is_dicom
+from radgloss.files import text_digest
+from radgloss.images.sources import HEAD_BYTES, Source, is_dicom, stored_in
 from radgloss.progress import track
 
 SLICES_PER_SERIES = 5
@@ -20,6 +22,18 @@ class Case:
     @classmethod
     def single(cls, source: Source) -> "Case":
         return cls(source, (source,), (source,))
+
+    def stamp(self) -> str:
+        """Changes when any of its files does, without reading them."""
+        return text_digest(*(_file_stamp(source.label) for source in self.members))
+
+
+def _file_stamp(path: str) -> object:
+    try:
+        status = stored_in(path).stat()
+    except OSError:
+        return path
+    return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _series_and_position(source: Source) -> tuple[str, float] | None:

@@ -105,6 +105,13 @@ def zip_sources(path: str) -> Iterator[Source]:
             yield file_source(f"{path}/{info.filename}", ZipMember(archive, info))
 
 
+def stored_in(path: str) -> Path:
+    """The file on disk that holds an image: its own, or the archive that its path passes through."""
+    if os.path.isfile(path):
+        return Path(path)
+    return next((parent for parent in Path(path).parents if parent.is_file()), Path(path))
+
+
 def file_source(path: str, content: Packed | None = None) -> Source:
     return Source(without_image_extension(os.path.basename(path)), path, content)
 
@@ -134,7 +141,7 @@ def _expand(item: Any, position: int) -> Iterable[Source]:
     return zip_sources(path) if path.lower().endswith(".zip") and zipfile.is_zipfile(path) else [file_source(path)]
 
 
-def _with_distinct_ids(sources: list[Source]) -> list[Source]:
+def with_distinct_ids(sources: list[Source]) -> list[Source]:
     uses = Counter(source.id for source in sources)
     if len(uses) == len(sources):
         return sources
@@ -167,5 +174,5 @@ def find_images(inputs: Any) -> Found:
                     found.passed_over += 1
                     continue
             found.sources.append(source)
-    found.sources = _with_distinct_ids(found.sources)
+    found.sources = with_distinct_ids(found.sources)
     return found

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -75,7 +76,7 @@ class TransformersBackbone(Backbone):
         return _split_tokens(features) if features.ndim == 3 else (None, features.permute(0, 2, 3, 1))
 
 
-def open_clip_model(spec: EncoderSpec, pretrained: bool) -> Any:
+def _open_clip_model(spec: EncoderSpec, pretrained: bool) -> Any:
     import open_clip
 
     name, _, tag = spec.name.removeprefix("open_clip/").partition("@")
@@ -84,12 +85,23 @@ def open_clip_model(spec: EncoderSpec, pretrained: bool) -> Any:
     )
 
 
+def text_direction(spec: EncoderSpec, name: str) -> np.ndarray:
+    """Where a concept's name points in an open_clip model's image space, away from radiology in general."""
+    import open_clip
+
+    tokenise = open_clip.get_tokenizer(spec.name.removeprefix("open_clip/").partition("@")[0])
+    prompts = tokenise([f"a radiology image of {name}", "a radiology image"])
+    with torch.no_grad():
+        named, general = _open_clip_model(spec, spec.pretrained).eval().encode_text(prompts, normalize=True)
+    return (named - general).numpy()
+
+
 class ClipBackbone(Backbone):
     """Its summary is the projected embedding, which shares a space with the model's text side."""
 
     def __init__(self, spec: EncoderSpec, pretrained: bool) -> None:
         super().__init__()
-        self.network = open_clip_model(spec, pretrained).visual
+        self.network = _open_clip_model(spec, pretrained).visual
         self.mean_and_std = self.network.preprocess_cfg["mean"], self.network.preprocess_cfg["std"]
 
     def forward(self, images: Tensor) -> tuple[Tensor | None, Tensor]:

@@ -13,6 +13,7 @@ from radgloss.runtime.evidence import EvidenceGuide, Lexicon, WordTable
 from radgloss.runtime.graphs import Engine
 
 LEXICON = "captioner/lexicon.json"
+_LIKELY = 0.05
 
 
 class Captioner:
@@ -25,6 +26,11 @@ class Captioner:
     def _step(self, state: np.ndarray, previous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         outputs = self._step_graph(state=state, previous=previous)
         return outputs["log_probabilities"], outputs["next_state"]
+
+    def likely_words(self, word_logits: np.ndarray) -> dict[str, float]:
+        evidence, words = probabilities(word_logits, self.config.calibration), self._table.evidence_word
+        likely = (evidence >= _LIKELY) & ~(self._table.is_function | self._table.is_verb)[words]
+        return {self._words[word]: float(chance) for word, chance in zip(words[likely], evidence[likely], strict=True)}
 
     def write(
         self, embedding: np.ndarray, word_logits: np.ndarray, concepts: Sequence[Sequence[str]], grounded: bool

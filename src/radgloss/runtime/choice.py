@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from radgloss.corpus.runs import MOST_CONCEPTS
 from radgloss.corpus.vocabulary import MODALITIES
 from radgloss.runtime.config import Combination, Rule
 
-_MOST_CONCEPTS = 100  # the challenge's limit
+
 _CANDIDATES = 24
 
 
@@ -80,4 +81,4 @@ def combine(
 
 def best_first(scores: np.ndarray, chosen: np.ndarray) -> list[int]:
     columns = np.flatnonzero(chosen)
-    return columns[np.argsort(-scores[columns], kind="stable")][:_MOST_CONCEPTS].tolist()
+    return columns[np.argsort(-scores[columns], kind="stable")][:MOST_CONCEPTS].tolist()

@@ -37,6 +37,7 @@ class BranchConfig(Settings):
     encoder: EncoderSpec
     head: HeadSpec
     cuis: list[str]
+    votes: bool = True  # False for a branch that is kept only for its captioner
     calibration: Calibration = Calibration()
     rule: Rule = Rule()
     domain_threshold: float = 0.0  # on the logit

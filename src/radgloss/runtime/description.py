@@ -26,6 +26,9 @@ class Description:
     slices: int = 1  # files in the series that this stands for
     note: str | None = None
     embedding: np.ndarray | None = field(default=None, repr=False, compare=False)
+    # For search, and only with Options.searchable.
+    words: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
+    signature: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     def as_row(self, with_embedding: bool = False) -> dict[str, Any]:
         """The JSONL row. Keys after `in_domain` appear only where they apply."""

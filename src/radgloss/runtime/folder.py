@@ -35,6 +35,13 @@ class ModelFolder:
     def fingerprint(self) -> str:
         return text_digest(self.config.model_dump_json())
 
+    @property
+    def embedding_fingerprint(self) -> str:
+        """Equal for two models only if their embeddings can be compared."""
+        graphs = (f"{branch.name}/{part}.onnx" for branch in self.config.branches for part in ("encoder", "heads"))
+        inputs = [(branch.encoder.steps, branch.encoder.size) for branch in self.config.branches]
+        return text_digest(inputs, [self.config.checksums.get(graph) for graph in graphs])
+
 
 def _download(hub_id: str) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download

@@ -14,6 +14,7 @@ from radgloss.images.preprocessing import is_featureless
 from radgloss.images.reader import read_image
 from radgloss.images.series import Case, group_cases
 from radgloss.images.sources import find_images
+from radgloss.images.signature import signature
 from radgloss.progress import log
 from radgloss.runtime.branch import Branch, Reading, probabilities
 from radgloss.runtime.captioner import LEXICON, Captioner
@@ -34,6 +35,7 @@ class Options:
     captions: Literal["grounded", "free"] = "grounded"
     force: bool = False
     allow_truncated: bool = False
+    searchable: bool = False
 
     def __post_init__(self) -> None:
         if self.only not in (None, "concepts", "caption"):
@@ -55,7 +57,7 @@ class Model:
     def __init__(self, folder: ModelFolder, engine: Engine) -> None:
         self.folder, self.config, self._engine = folder, folder.config, engine
         self.branches = {branch.name: Branch(branch, engine) for branch in self.config.branches}
-        self._members = [branch for branch in self.config.branches if branch.cuis]
+        self._members = [branch for branch in self.config.branches if branch.cuis and branch.votes]
         self._vocabulary = Vocabulary([branch.cuis for branch in self._members])
         self.cuis = self._vocabulary.cuis + [concept.cui for concept in self.config.taught]
 
@@ -87,11 +89,14 @@ class Model:
         options = Options(only, captions, force, allow_truncated)
         return self.describe_cases(group_cases(found.sources, series), options, found.passed_over)
 
-    def describe_cases(self, cases: Sequence[Case], options: Options, passed_over: int = 0) -> Iterator[Description]:
+    def check_options(self, options: Options) -> None:
         if options.only == "concepts" and not self.cuis:
             raise UsageError(f"{self.folder.path}: this model has no concepts")
         if options.only != "concepts" and self.captioner is None and options.only:
             raise UsageError(f"{self.folder.path}: this model writes no captions")
+
+    def describe_cases(self, cases: Sequence[Case], options: Options, passed_over: int = 0) -> Iterator[Description]:
+        self.check_options(options)
         return self._stream(cases, options, passed_over)
 
     def _stream(self, cases: Sequence[Case], options: Options, passed_over: int) -> Iterator[Description]:
@@ -121,6 +126,8 @@ class Model:
             return _Decoded(description, [], None, False)
         informative = [picture for picture in pictures if not is_featureless(picture.pixels)]
         description.frame, description.frames = pictures[0].frame, pictures[0].frames
+        if options.searchable:
+            description.signature = signature(pictures[len(pictures) // 2].pixels)
         squares = [[branch.prepare(each.pixels) for branch in self.branches.values()] for each in informative or pictures]
         return _Decoded(description, squares, pictures[0].stated_modality, not informative)
 
@@ -146,7 +153,7 @@ class Model:
         if self._members:
             joint, chosen = combine(scores, choices, self.config.combine, self.config.mean_rule, self._vocabulary.cuis)
         else:
-            joint = next(iter(readings.values())).scores
+            joint = next(iter(readings.values())).scores[:, :0]
             chosen = joint.astype(bool)
         for concept in self.config.taught:
             taught = probabilities(readings[concept.branch].embedding @ np.array(concept.weights) + concept.bias)
@@ -179,6 +186,8 @@ class Model:
         captions = self.captioner.write(reading.embedding[rows], reading.word_logits[rows], concepts, grounded)
         for row, caption in zip(rows, captions, strict=True):
             descriptions[row].caption, descriptions[row].grounded = caption, grounded
+            if options.searchable:
+                descriptions[row].words = self.captioner.likely_words(reading.word_logits[row])
 
     def describe_batch(self, cases: Sequence[Case], options: Options) -> list[Description | None]:
         """One result a case, on the calling thread; None for a file that is not an image."""

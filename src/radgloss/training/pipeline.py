@@ -58,7 +58,7 @@ def train(
 
     from radgloss.hardware import choose_device
     from radgloss.linking.linker import concept_names
-    from radgloss.training.card import write_card
+    from radgloss.training.card import write_card, write_curves
     from radgloss.training.off_topic import off_topic_images
     from radgloss.training.splits import training_splits
     from radgloss.training.stages import TrainingRun
@@ -87,7 +87,8 @@ def train(
             "curves": run.curves,
         }
         (folder / "training.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
-        write_card(folder, corpus, splits, held_out, settings.about, about_data, run.curves)
+        write_curves(folder, run.curves)
+        write_card(folder, corpus, splits.valid, held_out, settings.about, about_data)
     shutil.rmtree(checkpoints, ignore_errors=True)
     if splits.skipped:
         log.warning("Skipped %d listed images that were missing, unreadable or without labels", splits.skipped)

@@ -1,0 +1,108 @@
+"""demo, describe and explain."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Exit, Option, Typer
+
+from radgloss.cli.options import Device, Force, ModelName, Series
+from radgloss.errors import InputError, UsageError
+from radgloss.progress import log
+
+if TYPE_CHECKING:
+    from radgloss.runtime.bulk import Tally
+    from radgloss.runtime.description import Description
+
+app = Typer()
+_DEMO_FILES = ("CT_small.dcm", "examples_overlay.dcm", "examples_palette.dcm", "examples_ybr_color.dcm")
+
+
+def _show(descriptions: Iterable["Description"], longest_id: int) -> "Tally":
+    from radgloss.outputs.terminal import show_descriptions
+    from radgloss.runtime.bulk import Tally
+
+    tally = Tally()
+    show_descriptions((tally.count(description.as_row()) for description in descriptions), longest_id)
+    return tally
+
+
+@app.command()
+def demo() -> None:
+    """Describe the real CT, MR and ultrasound files that come with pydicom."""
+    import pydicom.data
+
+    from radgloss.runtime.model import load
+
+    folder = Path(pydicom.data.__file__).parent / "test_files"
+    tally = _show(load().describe([folder / name for name in _DEMO_FILES]), max(map(len, _DEMO_FILES)) - len(".dcm"))
+    log.info("Drafts for research and teaching, not for diagnosis. Try your own: radgloss describe PATH")
+    raise Exit(int(tally.failed > 0))
+
+
+@app.command()
+def describe(
+    paths: Annotated[list[Path], Argument(help="Image files, folders or zip archives.")],
+    model: ModelName = None,
+    only: Annotated[Literal["concepts", "caption"] | None, Option(help="Skip the other one.")] = None,
+    captions: Annotated[
+        Literal["grounded", "free"], Option(help="grounded states only what it has evidence for; free scores higher.")
+    ] = "grounded",
+    force: Force = False,
+    device: Device = "cpu",
+    out: Annotated[Path | None, Option(help="A .jsonl, .csv, .parquet or .html file. Default: print a table.")] = None,
+    series: Series = False,
+    embeddings: Annotated[bool, Option("--embeddings", help="Add each image's vector to .parquet or .jsonl.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Carry on an interrupted run to the same --out.")] = False,
+    allow_truncated: Annotated[bool, Option("--allow-truncated", help="Read what there is of a cut-off file.")] = False,
+) -> None:
+    """Give each image its UMLS concepts and a draft caption."""
+    from radgloss.files import refuse_replacing_inputs
+    from radgloss.images.series import group_cases
+    from radgloss.images.sources import find_images
+    from radgloss.outputs.rows import check_format
+    from radgloss.runtime.bulk import describe_to_file
+    from radgloss.runtime.model import Options, load
+
+    if not out and (embeddings or resume):
+        raise UsageError("--embeddings and --resume need --out")
+    found = find_images(paths)
+    cases, options = group_cases(found.sources, series), Options(only, captions, force, allow_truncated)
+    if out:
+        check_format(out, len(cases), embeddings)
+        refuse_replacing_inputs(out, [*paths, *(source.label for source in found.sources)])
+    if not cases:
+        raise InputError(f"{paths[0]}: no images found ({found.passed_over:,} other files passed over)")
+    loaded = load(model, device)
+    if out:
+        tally = describe_to_file(loaded, cases, options, out, found.passed_over, embeddings, resume)
+    else:
+        tally = _show(loaded.describe_cases(cases, options, found.passed_over), max(len(case.source.id) for case in cases))
+    if out or tally.failed or tally.outside:
+        hint = " (--force describes them)" if tally.outside and not force else ""
+        log.info(f"{tally.rows:,} rows: {tally.failed:,} failed, {tally.outside:,} outside the model's domain{hint}")
+    raise Exit(int(tally.failed > 0))
+
+
+@app.command()
+def explain(
+    image: Path,
+    out: Annotated[Path, Option(help="The .png file to write.")],
+    concept: Annotated[str | None, Option(help="A CUI or a concept's name. Default: the image's best concept.")] = None,
+    method: Annotated[Literal["cam", "gradcam", "shap"], Option(help="gradcam needs PyTorch weights.")] = "cam",
+    model: ModelName = None,
+    force: Force = False,
+) -> None:
+    """Draw where the model looked for one concept."""
+    from radgloss.explain.maps import heat_map
+    from radgloss.files import atomic_file, refuse_replacing_inputs
+    from radgloss.outputs.text import printable
+    from radgloss.runtime.model import load
+
+    if out.suffix.lower() != ".png":
+        raise UsageError(f"{out}: the heat map is a .png file")
+    refuse_replacing_inputs(out, [image])
+    result = heat_map(load(model), image, concept, method, force)
+    with atomic_file(out) as temporary:
+        result.image().save(temporary, "PNG", compress_level=1)
+    print(printable(f"{result.cui} {result.name} ({result.score:.2f}): {out}"))

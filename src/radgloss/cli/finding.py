@@ -1,0 +1,80 @@
+"""index, search and serve."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from radgloss.cli.options import AsJson, Device, ModelName, Overwrite, Series
+from radgloss.errors import UsageError
+from radgloss.progress import log
+
+app = Typer()
+
+
+@app.command()
+def index(
+    paths: Annotated[list[Path], Argument(help="Image files, folders, zip archives or corpora.")],
+    out: Annotated[Path, Option(help="The index folder. One that exists is updated.")],
+    model: ModelName = None,
+    series: Series = False,
+    device: Device = "cpu",
+    overwrite: Overwrite = False,
+) -> None:
+    """Make images searchable. Only new and changed files are described, and deleted ones are dropped."""
+    from radgloss.runtime.model import load
+    from radgloss.search.index import Index
+
+    built = Index.build(paths, out, load(model, device) if model or device != "cpu" else None, series=series, overwrite=overwrite)
+    changes = built.changes
+    for error in changes.errors:
+        log.warning("%s", error)
+    counts = f"{changes.described:,} described, {changes.unchanged:,} unchanged, {changes.dropped:,} dropped"
+    log.info("%s", f"{out} holds {len(built):,} images: {counts}, {len(changes.errors):,} failed")
+    raise Exit(int(bool(changes.errors)))
+
+
+@app.command()
+def search(
+    index: Path,
+    query: Annotated[str | None, Argument(help='An image, or words and CUIs such as "MRI knee".')] = None,
+    k: Annotated[int, Option("-k", min=1, max=1_000_000, help="How many results.")] = 10,
+    concept: Annotated[list[str] | None, Option(help="Only images with this CUI or modality. Repeatable.")] = None,
+    duplicates: Annotated[bool, Option("--duplicates", help="List near-duplicate pairs instead.")] = False,
+    model: Annotated[str | None, Option(help="Where the index's model is, if it has moved.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find similar cases, by image, by words or by concept."""
+    from radgloss.outputs.report import Grid
+    from radgloss.runtime.model import load
+    from radgloss.search.index import Index
+
+    if duplicates == (query is not None):
+        raise UsageError("give either a query or --duplicates")
+    opened = Index(index, load(model) if model else None)
+    hits = opened.duplicates() if duplicates else opened.search(query, k, concept or ())
+    if as_json:
+        print(json.dumps(hits, indent=1))
+    elif hits:
+        from radgloss.outputs.terminal import show
+
+        texts = (hit.get("same_as") or hit.get("reference_caption") or hit.get("caption") or "" for hit in hits)
+        rows = [[f"{hit['score']:.3f}", hit["id"], text[:200]] for hit, text in zip(hits, texts, strict=True)]
+        show([Grid("", ["score", "id", "same as" if duplicates else "caption"], rows)])
+    else:
+        log.info("Nothing found")
+
+
+@app.command()
+def serve(
+    index: Annotated[Path | None, Option(help="An index, for the gallery and similar cases.")] = None,
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8765,
+    host: Annotated[str, Option(help="Any address but loopback needs a token, which is printed.")] = "127.0.0.1",
+    model: ModelName = None,
+    corrections: Annotated[Path | None, Option(help="Where corrections are kept. Default: your data folder.")] = None,
+) -> None:
+    """Serve the local web page and its JSON API."""
+    from radgloss.web.server import serve
+
+    serve(model, index, host, port, corrections)

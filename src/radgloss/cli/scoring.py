@@ -1,0 +1,75 @@
+"""evaluate and submit."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from radgloss.cli.options import AsJson, Device
+from radgloss.errors import UsageError
+from radgloss.progress import log
+
+app = Typer()
+
+
+@app.command()
+def evaluate(
+    runs: Annotated[list[Path], Argument(help="Official run files, or describe's .jsonl, .csv or .parquet.")],
+    truth: Annotated[list[Path], Option(help="Reference concepts or captions. Give it twice for both.")],
+    manual: Annotated[Path | None, Option(help="Manual concepts, for the secondary F1.")] = None,
+    metrics: Annotated[str, Option(help="Comma-separated. Default: all that need no download.")] = "",
+    as_json: AsJson = False,
+    report: Annotated[Path | None, Option(help="Also write an .html page.")] = None,
+    details: Annotated[bool, Option("--details", help="Also print scores by modality, length and concept.")] = False,
+    per_image: Annotated[Path | None, Option(help="Also write each image's scores to a CSV.")] = None,
+    images: Annotated[Path | None, Option(help="For CLIPScore and the report. Default: beside the truth.")] = None,
+    metric_model: Annotated[list[str] | None, Option(help="METRIC=NAME or FOLDER, in place of the official model.")] = None,
+    layer: Annotated[int | None, Option(min=1, help="BERTScore's layer.")] = None,
+    exact: Annotated[bool, Option("--exact", help="Run the metrics' models in float32.")] = False,
+    medcat: Annotated[Path | None, Option(help="A MedCAT pack, in place of the built-in linker.")] = None,
+    device: Device = "cpu",
+) -> None:
+    """Score runs against a reference, side by side."""
+    from radgloss.files import refuse_replacing_inputs
+    from radgloss.outputs.report import check_page_name
+    from radgloss.scoring.evaluation import evaluate
+    from radgloss.scoring.presentation import breakdowns, headline, write_per_image, write_report
+
+    check_page_name(report)
+    for out in filter(None, (report, per_image)):
+        refuse_replacing_inputs(out, [*runs, *truth, *([manual] if manual else [])])
+    if any("=" not in choice for choice in metric_model or ()):
+        raise UsageError("--metric-model takes METRIC=NAME, such as bertscore=FacebookAI/roberta-base")
+    models = dict(choice.split("=", 1) for choice in metric_model or ())
+    wanted = [name.strip().lower() for name in metrics.split(",") if name.strip()]
+    if not images and (report or any("clipscore" in name for name in wanted)):
+        images = truth[0].parent
+    result = evaluate(runs, truth, manual, wanted, images, models=models, layer=layer, exact=exact, medcat=medcat, device=device)
+    if report:
+        write_report(result, report)
+    if per_image:
+        write_per_image(result, per_image)
+    if as_json:
+        print(json.dumps(result.summaries[0] if len(runs) == 1 else result.summaries))
+    else:
+        from radgloss.outputs.terminal import show
+
+        show([*headline(result), *(breakdowns(result) if details else ())])
+
+
+@app.command()
+def submit(
+    run: Annotated[Path, Argument(help="An official run file, or describe's .jsonl, .csv or .parquet.")],
+    task: Annotated[Literal["concepts", "captions"], Option(help="Which subtask.")],
+    ids: Annotated[Path, Option(help="A table or list of the test ids, in the organisers' order.")],
+    out: Annotated[Path, Option(help="The .zip to upload.")],
+    year: Annotated[int, Option(help="2024, 2025 or 2026.")] = 2026,
+    fill: Annotated[bool, Option("--fill", help="Give failed images the run's commonest prediction.")] = False,
+    allow_grounded: Annotated[bool, Option("--allow-grounded", help="Accept grounded captions.")] = False,
+) -> None:
+    """Check a run against the challenge's rules, and write the submission."""
+    from radgloss.corpus.submission import write_submission
+
+    rows, filled = write_submission(run, task, ids, out, year, fill, allow_grounded)
+    log.info("Wrote %s: %d rows for %d%s", out, rows, year, f", {filled} of them filled" if filled else "")

@@ -1,0 +1,107 @@
+"""presets, train, ensemble, teach and cache."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from radgloss.cli.options import AsJson, ModelName, Overwrite
+from radgloss.progress import log
+
+app = Typer()
+_RANKS_SHOWN = 30
+ModelOut = Annotated[Path, Option(help="The model folder to write.")]
+
+
+@app.command()
+def presets(name: Annotated[str | None, Argument(help="Print all of this preset's fields.")] = None) -> None:
+    """List what can be trained."""
+    from radgloss.outputs.report import Grid
+    from radgloss.outputs.terminal import show
+    from radgloss.training.presets import preset_names, resolve_preset
+
+    if name:
+        print(resolve_preset(name).model_dump_json(indent=2))
+        return
+    listed = map(resolve_preset, preset_names())
+    rows = [[each.name, "concepts, captions" if each.captioner else "concepts", each.about] for each in listed]
+    show([Grid("", ["preset", "learns", "what it is"], rows)])
+
+
+@app.command()
+def train(
+    data: Annotated[Path, Argument(help="A corpus folder, or one table beside its images.")],
+    out: ModelOut,
+    preset: Annotated[str, Option(help="See radgloss presets.")] = "fast",
+    only: Annotated[Literal["concepts", "caption"] | None, Option(help="Skip the other one.")] = None,
+    changes: Annotated[list[str] | None, Option("--set", help="Change a field, as in encoder.size=160. Repeatable.")] = None,
+    config: Annotated[Path | None, Option(help="A TOML file of changed fields.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="Short for --set seed=N.")] = None,
+    text: Annotated[list[Path] | None, Option(help="Captions without images, and their concepts. Repeatable.")] = None,
+    about_data: Annotated[Path | None, Option(help="Markdown on the data and its licence, for the model card.")] = None,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a model. Run the same command again to resume an interrupted run."""
+    from radgloss.training.pipeline import train
+    from radgloss.training.presets import parse_changes
+
+    fields = parse_changes(config, [*(changes or ()), *([] if seed is None else [f"seed={seed}"])])
+    about = about_data.read_text(encoding="utf-8", errors="replace") if about_data else ""
+    train(data, out, preset, fields, only=only, text=text or (), about_data=about, device=device, overwrite=overwrite)
+    log.info("Wrote %s. Use it with: radgloss describe PATH --model %s", out, out)
+
+
+@app.command()
+def ensemble(
+    models: Annotated[list[str], Argument(help="Model folders, or `starter`.")],
+    data: Annotated[Path, Option(help="The corpus whose valid split picks the combination.")],
+    out: ModelOut,
+    method: Annotated[Literal["union", "mean", "vote"] | None, Option(help="Default: try all three.")] = None,
+    keep_all: Annotated[bool, Option("--all", help="Use every model, with no search over subsets.")] = False,
+    as_json: AsJson = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Combine models into one. A captioner among them is carried over."""
+    import json
+
+    from radgloss.outputs.report import Grid
+    from radgloss.outputs.terminal import show
+    from radgloss.training.ensembles import METHODS, ensemble
+
+    ranking = ensemble(models, data, out, [method] if method else METHODS, keep_all=keep_all, overwrite=overwrite)
+    rows = [{"members": each.members, "method": each.label, "f1": each.f1, "f1_micro": each.micro_f1} for each in ranking]
+    if as_json:
+        print(json.dumps(rows, indent=1))
+    else:
+        cells = [[str(rank), f"{each.f1:.4f}", f"{each.micro_f1:.4f}", each.label, " + ".join(each.members)] for rank, each in enumerate(ranking, 1)]
+        note = f"{len(ranking):,} combinations tried; --json lists all. The first is in {out}."
+        show([Grid("On valid", ["rank", "F1", "micro-F1", "method", "members"], cells[:_RANKS_SHOWN], note)])
+
+
+@app.command()
+def teach(
+    cui: str,
+    name: Annotated[str, Option(help="The concept's name.")],
+    out: ModelOut,
+    examples: Annotated[list[Path] | None, Argument(help="Three or more images of it. CLIP encoders need none.")] = None,
+    model: ModelName = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Add a concept to a trained model, from a few example images or from its name."""
+    from radgloss.runtime.model import load
+    from radgloss.training.teaching import teach
+
+    teach(load(model), cui, name, examples or [], out, overwrite)
+    log.info("Wrote %s", out)
+
+
+@app.command()
+def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -> None:
+    """Show or clear the cache of features and compiled graphs."""
+    from radgloss.files import cache_folder
+    from radgloss.training.features import cache_bytes, clear_cache
+
+    if clear:
+        clear_cache()
+    print(f"{cache_folder()}: {cache_bytes() / 1e6:,.0f} MB")

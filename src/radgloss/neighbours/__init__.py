@@ -1,0 +1,1 @@
+"""Nearest vectors, on FAISS."""

@@ -1,0 +1,1 @@
+"""Rows and reports become JSONL, CSV, Parquet or an HTML page."""

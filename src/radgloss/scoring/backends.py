@@ -1,0 +1,56 @@
+"""What the model-backed metrics share: loading, precision and batching."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers.utils import logging
+
+from radgloss.errors import UsageError
+from radgloss.hardware import choose_device, has_fast_bfloat16
+
+_TOKENS_PER_BATCH = 2048
+
+
+@contextmanager
+def loading(model: str) -> Iterator[None]:
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # the hub, tokenizers and transformers each have their own kinds
+        cause = " ".join(str(error).split())[:250]
+        raise UsageError(f"{model}: cannot be loaded ({cause}). --metric-model METRIC=NAME takes another") from error
+    finally:
+        logging.set_verbosity(level)
+
+
+class Backend:
+    def __init__(self, device: str, exact: bool) -> None:
+        self.device = choose_device(device)
+        self.dtype = torch.bfloat16 if not exact and has_fast_bfloat16(self.device) else torch.float32
+        self.precision = str(self.dtype).removeprefix("torch.")
+
+    def prepare(self, network: Any) -> Any:
+        return network.to(self.device, self.dtype).eval().requires_grad_(False)
+
+    def padded(self, rows: Sequence[Sequence[int]], padding: int = 0) -> Tensor:
+        return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=padding).to(self.device)
+
+    def inputs(self, rows: Sequence[Sequence[int]], padding: int = 0) -> dict[str, Tensor]:
+        return {"input_ids": self.padded(rows, padding), "attention_mask": self.padded([[1] * len(row) for row in rows])}
+
+
+def length_batches(rows: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Row numbers in groups of about one length and a fixed number of tokens, so little is spent on padding."""
+    batches: list[list[int]] = []
+    for number in sorted(range(len(rows)), key=lambda number: -len(rows[number])):
+        longest = len(rows[batches[-1][0]]) if batches else 0
+        if not batches or (len(batches[-1]) + 1) * longest > _TOKENS_PER_BATCH or len(rows[number]) < 0.75 * longest:
+            batches.append([])
+        batches[-1].append(number)
+    return batches

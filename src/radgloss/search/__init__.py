@@ -1,0 +1,1 @@
+"""Indexes of images, searched by image, by words or by concept."""

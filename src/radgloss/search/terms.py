@@ -1,0 +1,43 @@
+"""The terms that an image is found by, and that a query asks for. A term is a word stem or a CUI."""
+
+import re
+from collections.abc import Iterable
+
+from radgloss.corpus.vocabulary import REGIONS, modality_of, named_modality, without_modality
+from radgloss.corpus.words import FUNCTION_WORDS
+from radgloss.linking.phrases import stems
+from radgloss.runtime.description import Description
+
+_CUI = re.compile(r"\bC\d{4,}\b", re.IGNORECASE)
+_SURE_WORD = 0.5  # few words are in more than half of even the captions that they fit
+_FILLER = FUNCTION_WORDS | {"scan", "image", "imaging", "picture"}
+
+
+def _words(text: str) -> list[str]:
+    other_scripts = [word for word in re.findall(r"\w+", text.lower()) if not word.isascii()]
+    return [stem for stem in stems(text) if stem not in _FILLER] + other_scripts
+
+
+def _strongest(weighted: Iterable[tuple[str, float]]) -> dict[str, float]:
+    return dict(sorted(weighted, key=lambda pair: pair[1]))
+
+
+def predicted_terms(description: Description) -> dict[str, float]:
+    weighted = [(stem, min(1, chance / _SURE_WORD)) for word, chance in description.words.items() for stem in _words(word)]
+    for cui, name, score in description.concepts:
+        names = "" if modality_of([cui]) else f"{name} {REGIONS.get(cui, '')}"
+        weighted += [(term, score) for term in (cui, *_words(names))]
+    return _strongest(weighted)
+
+
+def reference_terms(caption: str | None, cuis: Iterable[str]) -> dict[str, float]:
+    return dict.fromkeys([*_words(caption or ""), *cuis], 1.0)
+
+
+def query_terms(query: str) -> list[str]:
+    """A modality, under any of its names, becomes its CUI: "radiograph" finds what "x-ray" does."""
+    cuis, text = [cui.upper() for cui in _CUI.findall(query)], _CUI.sub(" ", query)
+    if modality := named_modality(text):
+        cuis.append(modality)
+        text = without_modality(text, modality)
+    return list(dict.fromkeys([*cuis, *_words(text)]))
