@@ -33,7 +33,7 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
     missing = [module for module in modules if find_spec(module) is None]
     if missing:
         raise UsageError(
-            f"{purpose} needs {', '.join(missing)}. In the radgloss checkout, run: pip install \".[{extra}]\""
+            f'{purpose} needs {", ".join(missing)}. In the radgloss checkout, run: pip install ".[{extra}]"'
         )
 
 

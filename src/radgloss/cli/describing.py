@@ -77,7 +77,9 @@ def describe(
     if out:
         tally = describe_to_file(loaded, cases, options, out, found.passed_over, embeddings, resume)
     else:
-        tally = _show(loaded.describe_cases(cases, options, found.passed_over), max(len(case.source.id) for case in cases))
+        tally = _show(
+            loaded.describe_cases(cases, options, found.passed_over), max(len(case.source.id) for case in cases)
+        )
     if out or tally.failed or tally.outside:
         hint = " (--force describes them)" if tally.outside and not force else ""
         log.info(f"{tally.rows:,} rows: {tally.failed:,} failed, {tally.outside:,} outside the model's domain{hint}")

@@ -26,7 +26,9 @@ def index(
     from radgloss.runtime.model import load
     from radgloss.search.index import Index
 
-    built = Index.build(paths, out, load(model, device) if model or device != "cpu" else None, series=series, overwrite=overwrite)
+    built = Index.build(
+        paths, out, load(model, device) if model or device != "cpu" else None, series=series, overwrite=overwrite
+    )
     changes = built.changes
     for error in changes.errors:
         log.warning("%s", error)

@@ -54,7 +54,9 @@ def link(
     if not table.has_captions:
         raise InputError(f"{captions}: has no column of captions")
     linked = link(row.caption or "" for row in table.rows)
-    write_text(out, official_csv("concepts", ((row.id, ";".join(cuis)) for row, cuis in zip(table.rows, linked, strict=True))))
+    write_text(
+        out, official_csv("concepts", ((row.id, ";".join(cuis)) for row, cuis in zip(table.rows, linked, strict=True)))
+    )
     log.info("Wrote %d rows to %s", len(linked), out)
 
 
@@ -62,7 +64,9 @@ def link(
 def preprocess(
     paths: Annotated[list[Path], Argument(help="Image files, folders or zip archives.")],
     out: Annotated[Path, Option(help="The folder for the PNG files.")],
-    steps: Annotated[str, Option(help="In order, from white-border, black-margin, stretch, denoise, enhance.")] = "white-border,denoise,enhance",
+    steps: Annotated[
+        str, Option(help="In order, from white-border, black-margin, stretch, denoise, enhance.")
+    ] = "white-border,denoise,enhance",
     sheets: Annotated[bool, Option("--sheets", help="Also draw every step side by side, in OUT/sheets.")] = False,
     overwrite: Overwrite = False,
 ) -> None:

@@ -24,7 +24,9 @@ def evaluate(
     details: Annotated[bool, Option("--details", help="Also print scores by modality, length and concept.")] = False,
     per_image: Annotated[Path | None, Option(help="Also write each image's scores to a CSV.")] = None,
     images: Annotated[Path | None, Option(help="For CLIPScore and the report. Default: beside the truth.")] = None,
-    metric_model: Annotated[list[str] | None, Option(help="METRIC=NAME or FOLDER, in place of the official model.")] = None,
+    metric_model: Annotated[
+        list[str] | None, Option(help="METRIC=NAME or FOLDER, in place of the official model.")
+    ] = None,
     layer: Annotated[int | None, Option(min=1, help="BERTScore's layer.")] = None,
     exact: Annotated[bool, Option("--exact", help="Run the metrics' models in float32.")] = False,
     medcat: Annotated[Path | None, Option(help="A MedCAT pack, in place of the built-in linker.")] = None,
@@ -45,7 +47,9 @@ def evaluate(
     wanted = [name.strip().lower() for name in metrics.split(",") if name.strip()]
     if not images and (report or any("clipscore" in name for name in wanted)):
         images = truth[0].parent
-    result = evaluate(runs, truth, manual, wanted, images, models=models, layer=layer, exact=exact, medcat=medcat, device=device)
+    result = evaluate(
+        runs, truth, manual, wanted, images, models=models, layer=layer, exact=exact, medcat=medcat, device=device
+    )
     if report:
         write_report(result, report)
     if per_image:

@@ -34,7 +34,9 @@ def train(
     out: ModelOut,
     preset: Annotated[str, Option(help="See radgloss presets.")] = "fast",
     only: Annotated[Literal["concepts", "caption"] | None, Option(help="Skip the other one.")] = None,
-    changes: Annotated[list[str] | None, Option("--set", help="Change a field, as in encoder.size=160. Repeatable.")] = None,
+    changes: Annotated[
+        list[str] | None, Option("--set", help="Change a field, as in encoder.size=160. Repeatable.")
+    ] = None,
     config: Annotated[Path | None, Option(help="A TOML file of changed fields.")] = None,
     seed: Annotated[int | None, Option(min=0, help="Short for --set seed=N.")] = None,
     text: Annotated[list[Path] | None, Option(help="Captions without images, and their concepts. Repeatable.")] = None,
@@ -70,11 +72,16 @@ def ensemble(
     from radgloss.training.ensembles import METHODS, ensemble
 
     ranking = ensemble(models, data, out, [method] if method else METHODS, keep_all=keep_all, overwrite=overwrite)
-    rows = [{"members": each.members, "method": each.label, "f1": each.f1, "f1_micro": each.micro_f1} for each in ranking]
+    rows = [
+        {"members": each.members, "method": each.label, "f1": each.f1, "f1_micro": each.micro_f1} for each in ranking
+    ]
     if as_json:
         print(json.dumps(rows, indent=1))
     else:
-        cells = [[str(rank), f"{each.f1:.4f}", f"{each.micro_f1:.4f}", each.label, " + ".join(each.members)] for rank, each in enumerate(ranking, 1)]
+        cells = [
+            [str(rank), f"{each.f1:.4f}", f"{each.micro_f1:.4f}", each.label, " + ".join(each.members)]
+            for rank, each in enumerate(ranking, 1)
+        ]
         note = f"{len(ranking):,} combinations tried; --json lists all. The first is in {out}."
         show([Grid("On valid", ["rank", "F1", "micro-F1", "method", "members"], cells[:_RANKS_SHOWN], note)])
 
@@ -84,7 +91,9 @@ def teach(
     cui: str,
     name: Annotated[str, Option(help="The concept's name.")],
     out: ModelOut,
-    examples: Annotated[list[Path] | None, Argument(help="Three or more images of it. CLIP encoders need none.")] = None,
+    examples: Annotated[
+        list[Path] | None, Argument(help="Three or more images of it. CLIP encoders need none.")
+    ] = None,
     model: ModelName = None,
     overwrite: Overwrite = False,
 ) -> None:

@@ -29,7 +29,9 @@ def align(run: Table, ids: Sequence[str]) -> Alignment:
             unknown.append(f"{row.id} on line {row.line}")
         elif found.setdefault(id_, row) is not row:
             repeated.append(f"{row.id} on line {row.line}")
-    faults = [counted(listed, noun, 10) for listed, noun in ((unknown, "unknown id"), (repeated, "repeated id")) if listed]
+    faults = [
+        counted(listed, noun, 10) for listed, noun in ((unknown, "unknown id"), (repeated, "repeated id")) if listed
+    ]
     return Alignment({id_: found[id_] for id_ in ids if id_ in found}, [id_ for id_ in ids if id_ not in found], faults)
 
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from radgloss.corpus.tables import Table
-from radgloss.images.sources import Source
 from radgloss.errors import InputError
 from radgloss.images.limits import MAX_UNPACKED_BYTES
+from radgloss.images.sources import Source
 
 _READING = threading.Lock()
 

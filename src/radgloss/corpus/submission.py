@@ -53,7 +53,13 @@ def _write(text: str, out: Path) -> None:
 
 
 def write_submission(
-    run_file: Path, task: Task, ids_file: Path, out: Path, year: int = 2026, fill: bool = False, allow_grounded: bool = False
+    run_file: Path,
+    task: Task,
+    ids_file: Path,
+    out: Path,
+    year: int = 2026,
+    fill: bool = False,
+    allow_grounded: bool = False,
 ) -> tuple[int, int]:
     """Returns how many rows it wrote, and how many of them it filled."""
     if year not in YEARS:

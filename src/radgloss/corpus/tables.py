@@ -227,7 +227,9 @@ def read_pairs(path: Path, key: str, value: str) -> dict[str, str]:
     """Two columns of a side table, found by patterns for their names; else its first two."""
 
     def positions(cells: list[str]) -> list[int | None]:
-        return [next((at for at, cell in enumerate(cells) if re.search(name, cell, re.I)), None) for name in (key, value)]
+        return [
+            next((at for at, cell in enumerate(cells) if re.search(name, cell, re.I)), None) for name in (key, value)
+        ]
 
     grid = split_cells(read_text(path), path, lambda cells: len(set(positions(cells)) - {None}) == 2)
     left, right = (at or 0 for at in positions(grid.header)) if grid.header else (0, 1)

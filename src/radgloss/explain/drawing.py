@@ -12,7 +12,9 @@ def placed(grid: np.ndarray, box: Box, shape: tuple[int, ...], smooth: bool) -> 
     """A grid that covers `box`, at the size of the whole image."""
     full = np.zeros(shape[:2], np.float32)
     size = box.right - box.left, box.bottom - box.top
-    box.crop(full)[:] = cv2.resize(grid.astype(np.float32), size, interpolation=cv2.INTER_CUBIC if smooth else cv2.INTER_NEAREST_EXACT)
+    box.crop(full)[:] = cv2.resize(
+        grid.astype(np.float32), size, interpolation=cv2.INTER_CUBIC if smooth else cv2.INTER_NEAREST_EXACT
+    )
     return full
 
 

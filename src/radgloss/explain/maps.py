@@ -32,8 +32,11 @@ class HeatMap:
     shap_values: np.ndarray | None = None  # one for each cell; they sum to score - base_score
     base_score: float | None = None  # with every cell masked
 
+    def drawn(self) -> np.ndarray:
+        return overlay(self.pixels, self.values)
+
     def image(self) -> Image.Image:
-        return Image.fromarray(overlay(self.pixels, self.values))
+        return Image.fromarray(self.drawn())
 
 
 class _View:
@@ -69,7 +72,9 @@ def _gradient_map(model: Model, view: _View, cui: str) -> np.ndarray:
     from radgloss.runtime.torch_engine import load_encoder, load_heads
 
     encoder, heads = (part(model.folder, view.branch.config.name) for part in (load_encoder, load_heads))
-    return grad_cam(encoder, lambda features: _logit(model, view.branch, cui, heads(features), torch.tensor)[0], view.square)  # type: ignore[arg-type]
+    return grad_cam(
+        encoder, lambda features: _logit(model, view.branch, cui, heads(features), torch.tensor)[0], view.square
+    )  # type: ignore[arg-type]
 
 
 def _class_map(model: Model, views: list[_View], cui: str, method: Method, shape: tuple[int, ...]) -> np.ndarray:
@@ -91,12 +96,17 @@ def _scores(model: Model, views: list[_View], squares: list[list[np.ndarray]]) -
     return model.concept_scores(readings)[0]
 
 
-def _shap_map(model: Model, views: list[_View], cui: str, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, float]:
+def _shap_map(
+    model: Model, views: list[_View], cui: str, shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray, float]:
     """A masked cell takes the image's mean colour."""
     corners = np.array([view.box for view in views])
     box = Box(*corners[:, :2].min(0).tolist(), *corners[:, 2:].max(0).tolist())
     cells = placed(np.arange(SHAP_SIDE**2).reshape(SHAP_SIDE, -1), box, shape, smooth=False)
-    cell_of = [cv2.resize(view.box.crop(cells), view.square.shape[:2], interpolation=cv2.INTER_NEAREST_EXACT).astype(int) for view in views]
+    cell_of = [
+        cv2.resize(view.box.crop(cells), view.square.shape[:2], interpolation=cv2.INTER_NEAREST_EXACT).astype(int)
+        for view in views
+    ]
     fills = [view.square.mean((0, 1)).astype(np.uint8) for view in views]
 
     def score(coalitions: list[np.ndarray]) -> np.ndarray:
@@ -106,7 +116,9 @@ def _shap_map(model: Model, views: list[_View], cui: str, shape: tuple[int, ...]
         ]
         return _scores(model, views, squares)[:, model.cuis.index(cui)]
 
-    values, base = shapley_values(lambda rows: np.concatenate(list(ordered_map(score, batched(rows, 8)))), SHAP_SIDE**2, _SHAP_ORDERS)
+    values, base = shapley_values(
+        lambda rows: np.concatenate(list(ordered_map(score, batched(rows, 8)))), SHAP_SIDE**2, _SHAP_ORDERS
+    )
     values = values.reshape(SHAP_SIDE, -1)
     return placed(values, box, shape, smooth=False), values, base
 
@@ -116,10 +128,14 @@ def _find_concept(model: Model, concept: str) -> str:
     if found := [cui for cui in model.cuis if wanted in (cui.lower(), model.name_of(cui).lower())]:
         return found[0]
     near = [f"{cui} {model.name_of(cui)}" for cui in model.cuis if wanted in model.name_of(cui).lower()][:5]
-    raise UsageError(f"the model does not know the concept {concept}" + (f"; it knows {', '.join(near)}" if near else ""))
+    raise UsageError(
+        f"the model does not know the concept {concept}" + (f"; it knows {', '.join(near)}" if near else "")
+    )
 
 
-def heat_map(model: Model, image: Any, concept: str | None = None, method: Method = "cam", force: bool = False) -> HeatMap:
+def heat_map(
+    model: Model, image: Any, concept: str | None = None, method: Method = "cam", force: bool = False
+) -> HeatMap:
     """`concept` is a CUI or a name. Without one, it is the image's best concept."""
     if method not in ("cam", "gradcam", "shap"):
         raise UsageError(f"the method is cam, gradcam or shap, not {method!r}")

@@ -2,6 +2,7 @@
 
 import copy
 import zlib
+from contextlib import suppress
 from typing import IO
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels import get_decoder, pixel_array
+from pydicom.pixels.utils import get_expected_length
 
 from radgloss.errors import InputError, NotAnImageError, require_extra
 from radgloss.images.dicom_display import displayed_pixels, first_number
@@ -101,10 +103,23 @@ def dataset_picture(dataset: Dataset) -> Picture:
     return _picture(dataset, dataset, frames)
 
 
-def read_dicom(file: IO[bytes]) -> Picture:
+def _fill_missing_pixels(dataset: Dataset) -> None:
+    """Only uncompressed data can be read in part. Of several frames, those that are wholly missing are dropped."""
+    if "PixelData" in dataset and not dataset.file_meta.TransferSyntaxUID.is_compressed:
+        frame_bytes = get_expected_length(dataset) // _frame_count(dataset)
+        dataset.NumberOfFrames = min(_frame_count(dataset), max(1, len(dataset.PixelData) // frame_bytes))
+        dataset.PixelData = dataset.PixelData.ljust(frame_bytes, b"\0")
+
+
+def read_dicom(file: IO[bytes], allow_truncated: bool) -> Picture:
     header = read_header(file)
-    frames = _frame_count(header)
+    frames, syntax = _frame_count(header), header.file_meta.get("TransferSyntaxUID")
     file.seek(0)
-    if header.file_meta.get("TransferSyntaxUID") in (None, "", uid.DeflatedExplicitVRLittleEndian):
-        return dataset_picture(pydicom.dcmread(file, force=True))  # type: ignore[arg-type]
-    return _picture(file, header, frames)
+    if syntax and syntax != uid.DeflatedExplicitVRLittleEndian and not allow_truncated:
+        with suppress(InputError):  # reading in place trusts the stated encoding, which some files belie
+            return _picture(file, header, frames)
+        file.seek(0)
+    dataset = _with_transfer_syntax(pydicom.dcmread(file, force=True))  # type: ignore[arg-type]
+    if allow_truncated:
+        _fill_missing_pixels(dataset)
+    return dataset_picture(dataset)

@@ -24,7 +24,9 @@ def step_sheet(pixels: np.ndarray, steps: Sequence[Step]) -> Image.Image:
     for step in steps:
         before = stages[-1][1]
         stages += enhancement_stages(before).items() if step == "enhance" else [(step, apply_steps(before, [step])[0])]
-    sheet = Image.new("RGB", (_TILE * min(_COLUMNS, len(stages)), (_TILE + _LABEL) * -(-len(stages) // _COLUMNS)), "#345")
+    sheet = Image.new(
+        "RGB", (_TILE * min(_COLUMNS, len(stages)), (_TILE + _LABEL) * -(-len(stages) // _COLUMNS)), "#345"
+    )
     for number, (name, stage) in enumerate(stages):
         left, top = number % _COLUMNS * _TILE + 4, number // _COLUMNS * (_TILE + _LABEL)
         ImageDraw.Draw(sheet).text((left, top + 4), name, "white", font_size=16)
@@ -63,5 +65,11 @@ def preprocess(paths: Sequence[PathLike], out: Path, steps: Sequence[Step], shee
     failures = [error for error in track(results, "Preprocessing", len(found.sources)) if error]
     errors = [str(error) for error in failures if not isinstance(error, NotAnImageError)]
     passed_over = found.passed_over + len(failures) - len(errors)
-    log.info("Wrote %d images to %s; %d failed, %d other files passed over", len(found.sources) - len(failures), out, len(errors), passed_over)
+    log.info(
+        "Wrote %d images to %s; %d failed, %d other files passed over",
+        len(found.sources) - len(failures),
+        out,
+        len(errors),
+        passed_over,
+    )
     return errors

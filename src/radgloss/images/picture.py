@@ -3,6 +3,7 @@
 import io
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -15,10 +16,14 @@ class Picture:
     frames: int = 1
 
 
+def shrunk(pixels: np.ndarray, longest_side: float) -> np.ndarray:
+    scale = longest_side / max(pixels.shape[:2])
+    size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA) if scale < 1 else pixels
+
+
 def to_jpeg(pixels: np.ndarray, longest_side: int) -> bytes:
     """A preview that carries none of the file's metadata."""
-    image = Image.fromarray(pixels)
-    image.thumbnail((longest_side, longest_side))
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=85)
+    Image.fromarray(shrunk(pixels, longest_side)).save(buffer, "JPEG", quality=88)
     return buffer.getvalue()

@@ -39,7 +39,7 @@ def _read(source: Source, least_side: int | None, allow_truncated: bool) -> Pict
                 return read_raster(file, least_side, allow_truncated)
             from radgloss.images.dicom import read_dicom
 
-            return read_dicom(file)
+            return read_dicom(file, allow_truncated)
     if isinstance(content, Picture):
         return content
     if isinstance(content, Image.Image):

@@ -15,7 +15,9 @@ from radgloss.errors import InputError
 from radgloss.images.limits import check_expansion
 
 _IMAGE_EXTENSION = re.compile(r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|jp2|j2k|dcm|dicom|ima)$", re.IGNORECASE)
-_RASTER_START = re.compile(rb"\xff\xd8\xff|\x89PNG|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0|GIF8|\0\0\0\x0cjP", re.S)
+_RASTER_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0|GIF8|\0\0\0\x0cjP", re.S
+)
 _BARE_DICOM_START = re.compile(rb"[\x02\x08]\0[\0-\x20]\0([A-Z]{2}|.\0\0\0)|\0\x08\0[\0-\x20][A-Z]{2}", re.S)
 HEAD_BYTES = 132
 

@@ -22,8 +22,8 @@ from radgloss.linking.phrases import LONGEST_PHRASE, Mention, PhraseBook, Trigge
 _COMMON = 40
 _FOLDS = KFold(10, shuffle=True, random_state=0)
 _NAME_FILLER = re.compile(
-    r"\(.*?\)|^(?:bone |body )?structure of |^entire |(?: body| bone| anatomical)? structure$|,? (?:device|nos|finding)$"
-    r"| (?:region|area|behavior|tissue|specimen)$|^pathologic(?:al)? "
+    r"\(.*?\)|^(?:bone |body )?structure of |^entire |(?: body| bone| anatomical)? structure$"
+    r"|,? (?:device|nos|finding)$| (?:region|area|behavior|tissue|specimen)$|^pathologic(?:al)? "
 )
 
 
@@ -38,13 +38,18 @@ def _name_phrases(name: str) -> set[str]:
     return {" ".join(stems(form)) for form in forms} - {""}
 
 
-def _covering_phrases(positives: set[int], phrases_of: Sequence[set[str]], users: Mapping[str, set[int]]) -> Iterator[str]:
+def _covering_phrases(
+    positives: set[int], phrases_of: Sequence[set[str]], users: Mapping[str, set[int]]
+) -> Iterator[str]:
     """Greedily, the phrases that best explain the captions of one concept that are still unexplained."""
     hits = Counter(phrase for row in positives for phrase in phrases_of[row])
     candidates = sorted(phrase for phrase, count in hits.items() if count >= 0.25 * len(users[phrase]))
     misses = {phrase: len(users[phrase]) - hits[phrase] for phrase in candidates}
     while positives and candidates:
-        worth = [(new := hits[phrase]) * new / (new + 2 * misses[phrase] + 1) - 0.02 * phrase.count(" ") for phrase in candidates]
+        worth = [
+            (new := hits[phrase]) * new / (new + 2 * misses[phrase] + 1) - 0.02 * phrase.count(" ")
+            for phrase in candidates
+        ]
         best = candidates[int(np.argmax(worth))]
         if hits[best] < 2:
             return
@@ -54,7 +59,9 @@ def _covering_phrases(positives: set[int], phrases_of: Sequence[set[str]], users
         candidates = [phrase for phrase in candidates if hits[phrase] >= 2]
 
 
-def _learn_phrases(phrases_of: Sequence[set[str]], truth: np.ndarray, rows: np.ndarray, names: Sequence[str]) -> PhraseBook:
+def _learn_phrases(
+    phrases_of: Sequence[set[str]], truth: np.ndarray, rows: np.ndarray, names: Sequence[str]
+) -> PhraseBook:
     users: defaultdict[str, set[int]] = defaultdict(set)
     for row in rows.tolist():
         for phrase in phrases_of[row]:
@@ -70,16 +77,27 @@ def _learn_phrases(phrases_of: Sequence[set[str]], truth: np.ndarray, rows: np.n
 def _network(name: str, hidden: int, inputs: Any, truth: Any, **options: float) -> dict[str, np.ndarray]:
     fitted = MLPClassifier((hidden,), random_state=0, n_iter_no_change=5, **options).fit(inputs, truth)
     layers = enumerate(zip(fitted.coefs_, fitted.intercepts_, strict=True))
-    return {f"{name}.{at}.{part}": value for at, pair in layers for part, value in zip(("weight", "bias"), pair, strict=True)}
+    return {
+        f"{name}.{at}.{part}": value
+        for at, pair in layers
+        for part, value in zip(("weight", "bias"), pair, strict=True)
+    }
 
 
 def _term_matrix(words: Sequence[Sequence[str]]) -> tuple[list[str], np.ndarray, csr_matrix]:
     uses = Counter(term for each in words for term in set(ngrams(each, 2)))
     terms = sorted(term for term, count in uses.items() if count >= 3)
-    idf, column = np.log(len(words) / np.array([uses[term] for term in terms])) + 1, {term: at for at, term in enumerate(terms)}
+    idf, column = (
+        np.log(len(words) / np.array([uses[term] for term in terms])) + 1,
+        {term: at for at, term in enumerate(terms)},
+    )
     columns, values = zip(*(term_weights(each, column, idf) for each in words), strict=True)
     starts = np.cumsum([0, *map(len, columns)])
-    return terms, idf, csr_matrix((np.concatenate(values), np.concatenate(columns).astype(int), starts), (len(words), len(terms)))
+    return (
+        terms,
+        idf,
+        csr_matrix((np.concatenate(values), np.concatenate(columns).astype(int), starts), (len(words), len(terms))),
+    )
 
 
 def fit(captions: Sequence[str], concepts: Sequence[Sequence[str]], names: Mapping[str, str], out: Path) -> float:
@@ -104,7 +122,9 @@ def fit(captions: Sequence[str], concepts: Sequence[Sequence[str]], names: Mappi
 
     terms, idf, matrix = _term_matrix(words)
     linear, common = LogisticRegression(C=20, solver="liblinear", dual=True, random_state=0), truth[:, :_COMMON]
-    logits = np.column_stack([cross_val_predict(linear, matrix, each, cv=_FOLDS, method="decision_function") for each in common.T])
+    logits = np.column_stack(
+        [cross_val_predict(linear, matrix, each, cv=_FOLDS, method="decision_function") for each in common.T]
+    )
     fitted = np.array([np.append(linear.fit(matrix, each).coef_, linear.intercept_) for each in common.T]).T
     inputs = np.hstack([logits / 4, scores[:, :_COMMON]])
     weights |= _network("common", 128, inputs, common, alpha=0.03, max_iter=150)
@@ -120,14 +140,18 @@ def fit(captions: Sequence[str], concepts: Sequence[Sequence[str]], names: Mappi
     settings = {"cuis": cuis, "names": listed_names, "threshold": threshold, "phrases": phrases, "terms": terms}
     out.mkdir(exist_ok=True)
     (out / "linker.json").write_text(json.dumps(settings, separators=(",", ":")), encoding="utf-8")
-    save_file({name: np.ascontiguousarray(value, np.float16) for name, value in weights.items()}, out / "weights.safetensors")
+    save_file(
+        {name: np.ascontiguousarray(value, np.float16) for name, value in weights.items()}, out / "weights.safetensors"
+    )
     return f1(threshold)
 
 
 def main(captions: Path, concepts: Path, mapping: Path, out: Path = FOLDER) -> None:
     labels = {row.id: row.cuis or () for row in read_table(concepts).rows}
     rows = [row for row in read_table(captions).rows if row.id in labels]
-    score = fit([row.caption or "" for row in rows], [labels[row.id] for row in rows], read_pairs(mapping, "cui", "name"), out)
+    score = fit(
+        [row.caption or "" for row in rows], [labels[row.id] for row in rows], read_pairs(mapping, "cui", "name"), out
+    )
     print(f"F1 on the fitted captions, with held-out first stages: {score:.4f}")
 
 

@@ -50,14 +50,16 @@ def judge(weights: Mapping[str, np.ndarray], mentions: Sequence[Sequence[Mention
     """The probability of each caption's each mention."""
     features = np.array([row for found in mentions for row in mention_features(found)], np.float32)
     chances = run_network(weights, "mention", features)[:, 0] if len(features) else features
-    return np.split(chances, np.cumsum([len(found) for found in mentions])[:-1])
+    return np.split(chances, np.cumsum([len(found) for found in mentions], dtype=int))[:-1]
 
 
 class Linker:
     def __init__(self, settings: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> None:
         self.cuis: list[str] = settings["cuis"]  # commonest first
         self._threshold: float = settings["threshold"]
-        self._book = PhraseBook({phrase: [Trigger(*each) for each in listed] for phrase, listed in settings["phrases"].items()})
+        self._book = PhraseBook(
+            {phrase: [Trigger(*each) for each in listed] for phrase, listed in settings["phrases"].items()}
+        )
         self._terms = {term: column for column, term in enumerate(settings["terms"])}
         self._weights = {name: value.astype(np.float32) for name, value in weights.items()}
         self._modalities = [column for column, cui in enumerate(self.cuis) if cui in MODALITIES]
@@ -67,7 +69,9 @@ class Linker:
         mentions = [self._book.mentions(each) for each in words]
         scores = best_by_concept(mentions, judge(self._weights, mentions), len(self.cuis))
         weighted = (term_weights(each, self._terms, self._weights["idf"]) for each in words)
-        logits = np.array([values @ self._weights["terms"][columns] for columns, values in weighted]) + self._weights["bias"]
+        logits = (
+            np.array([values @ self._weights["terms"][columns] for columns, values in weighted]) + self._weights["bias"]
+        )
         common = logits.shape[1]
         scores[:, :common] = run_network(self._weights, "common", np.hstack([logits / 4, scores[:, :common]]))
         return scores
@@ -79,7 +83,9 @@ class Linker:
             chosen = scores >= self._threshold
             chosen[np.arange(len(batch)), np.take(self._modalities, scores[:, self._modalities].argmax(1))] = True
             for caption, row in zip(batch, chosen, strict=True):
-                results.append([self.cuis[column] for column in np.flatnonzero(row)] if WORD.search(caption.lower()) else [])
+                results.append(
+                    [self.cuis[column] for column in np.flatnonzero(row)] if WORD.search(caption.lower()) else []
+                )
         return results
 
     def entities(self, captions: Sequence[str]) -> list[list[Entity]]:
@@ -89,7 +95,9 @@ class Linker:
         for caption, found, chances in zip(captions, mentions, judge(self._weights, mentions), strict=True):
             spans = [match.span() for match in WORD.finditer(caption.lower())]
             likely = (mention for mention, chance in zip(found, chances, strict=True) if chance >= 0.5)
-            results.append([Entity(spans[start][0], spans[end - 1][1], self.cuis[why.concept]) for start, end, why in likely])
+            results.append(
+                [Entity(spans[start][0], spans[end - 1][1], self.cuis[why.concept]) for start, end, why in likely]
+            )
         return results
 
 

@@ -19,5 +19,8 @@ class MedCat:
             raise InputError(f"{pack}: not a readable MedCAT pack ({error})") from error
 
     def entities(self, captions: Sequence[str]) -> list[list[Entity]]:
-        found = (self._cat.get_entities(text)["entities"] if text.strip() else {} for text in track(captions, "MedCAT", len(captions)))
+        found = (
+            self._cat.get_entities(text)["entities"] if text.strip() else {}
+            for text in track(captions, "MedCAT", len(captions))
+        )
         return [[Entity(each["start"], each["end"], each["cui"]) for each in entities.values()] for entities in found]

@@ -13,7 +13,9 @@ def duplicate_pairs(signatures: np.ndarray) -> list[tuple[int, int, float]]:
     if len(signatures) < 2:
         return []
     signatures = np.ascontiguousarray(signatures, np.float32)
-    index = faiss.index_factory(signatures.shape[1], "Flat" if len(signatures) <= _EXACT_UP_TO else "HNSW16", faiss.METRIC_INNER_PRODUCT)
+    index = faiss.index_factory(
+        signatures.shape[1], "Flat" if len(signatures) <= _EXACT_UP_TO else "HNSW16", faiss.METRIC_INNER_PRODUCT
+    )
     index.add(signatures)
     similarity, nearest = index.search(signatures, min(_NEIGHBOURS, len(signatures)))
     pairs = {

@@ -56,4 +56,6 @@ class Vectors:
         else:
             parameters = faiss.SearchParameters(sel=selector)
         scores, ids = self._index.search(query[None].astype(np.float32), min(k, self._index.ntotal), params=parameters)
-        return [(id_, min(1.0, score)) for id_, score in zip(ids[0].tolist(), scores[0].tolist(), strict=True) if id_ >= 0]
+        return [
+            (id_, min(1.0, score)) for id_, score in zip(ids[0].tolist(), scores[0].tolist(), strict=True) if id_ >= 0
+        ]

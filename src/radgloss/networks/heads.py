@@ -81,10 +81,14 @@ class Neighbours(nn.Module):
         self.register_buffer("labels", labels)
 
     def forward(self, features: Tensor) -> Tensor:
-        similarity, nearest = (functional.normalize(features, dim=1) @ self.memory.T).topk(min(self.k, len(self.memory)))
+        similarity, nearest = (functional.normalize(features, dim=1) @ self.memory.T).topk(
+            min(self.k, len(self.memory))
+        )
         labels = self.labels[nearest]
         weights = (similarity * 10).softmax(1)[..., None].expand_as(labels)
-        votes = features.new_zeros(features.shape[0], self.outputs + 1).scatter_add(1, labels.flatten(1), weights.flatten(1))
+        votes = features.new_zeros(features.shape[0], self.outputs + 1).scatter_add(
+            1, labels.flatten(1), weights.flatten(1)
+        )
         return votes[:, :-1].logit(1e-3)
 
 

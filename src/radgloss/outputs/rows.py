@@ -16,7 +16,20 @@ Row = Mapping[str, Any]
 
 FORMATS = (".jsonl", ".csv", ".parquet", ".html")
 MOST_GALLERY_IMAGES = 5000
-_CSV_COLUMNS = ("id", "path", "cuis", "names", "scores", "caption", "in_domain", "grounded", "frame", "slices", "note", "error")
+_CSV_COLUMNS = (
+    "id",
+    "path",
+    "cuis",
+    "names",
+    "scores",
+    "caption",
+    "in_domain",
+    "grounded",
+    "frame",
+    "slices",
+    "note",
+    "error",
+)
 
 
 def check_format(out: Path, images: int, with_embeddings: bool) -> None:
@@ -31,7 +44,10 @@ def check_format(out: Path, images: int, with_embeddings: bool) -> None:
 
 def write_csv(out: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A table for people: text cannot run as a formula."""
-    with atomic_file(out) as temporary, temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+    with (
+        atomic_file(out) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(map(guard, header))
         writer.writerows([guard(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
@@ -59,8 +75,12 @@ def _write_parquet(out: Path, rows: Iterable[Row], with_embeddings: bool) -> Non
 
     concept = pa.struct({"cui": pa.string(), "name": pa.string(), "score": pa.float64()})
     columns = {"id": pa.string(), "path": pa.string(), "concepts": pa.list_(concept), "caption": pa.string()}
-    columns |= dict.fromkeys(("in_domain", "grounded"), pa.bool_()) | dict.fromkeys(("frame", "frames", "slices"), pa.int32())
-    columns |= dict.fromkeys(("note", "error"), pa.string()) | ({"embedding": pa.list_(pa.float32())} if with_embeddings else {})
+    columns |= dict.fromkeys(("in_domain", "grounded"), pa.bool_()) | dict.fromkeys(
+        ("frame", "frames", "slices"), pa.int32()
+    )
+    columns |= dict.fromkeys(("note", "error"), pa.string()) | (
+        {"embedding": pa.list_(pa.float32())} if with_embeddings else {}
+    )
     schema = pa.schema(columns)
     with atomic_file(out) as temporary, pq.ParquetWriter(temporary, schema) as writer:
         for batch in batched(({key: _encodable(value) for key, value in row.items()} for row in rows), 2048):

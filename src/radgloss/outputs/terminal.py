@@ -1,7 +1,7 @@
 """Reports in the terminal. Users' text is never read as markup or as control codes."""
 
-import sys
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
@@ -28,7 +28,9 @@ def _as_grid(chart: Chart) -> Grid:
 
 def show(blocks: Iterable[Block]) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
-    grids = (_as_grid(block) if isinstance(block, Chart) else block for block in blocks if isinstance(block, Grid | Chart))
+    grids = (
+        _as_grid(block) if isinstance(block, Chart) else block for block in blocks if isinstance(block, Grid | Chart)
+    )
     for number, grid in enumerate(grids):
         if grid.title:
             console.print(Text("\n" * bool(number) + printable(grid.title), "bold"))
@@ -49,11 +51,18 @@ def show_descriptions(rows: Iterable[Mapping[str, Any]], longest_id: int) -> Non
     last = max(24, shutil.get_terminal_size().columns - first - _CONCEPTS_WIDTH - 4) if wraps else sys.maxsize
     print(f"{'ID':<{first}}  {'CONCEPTS':<{_CONCEPTS_WIDTH}}  CAPTION")
     for row in rows:
-        labels = [f"{concept['cui']} {label}" for concept, label in zip(row.get("concepts", ()), concept_labels(row), strict=True)]
+        labels = [
+            f"{concept['cui']} {label}"
+            for concept, label in zip(row.get("concepts", ()), concept_labels(row), strict=True)
+        ]
         texts = [row.get("caption") or "", f"[{note}]" if (note := remarks(row)) else ""]
         columns = (
             textwrap.wrap(printable(row["id"]), first if wraps else sys.maxsize),
-            [line for label in labels for line in textwrap.wrap(printable(label), _CONCEPTS_WIDTH, subsequent_indent=" " * 9)],
+            [
+                line
+                for label in labels
+                for line in textwrap.wrap(printable(label), _CONCEPTS_WIDTH, subsequent_indent=" " * 9)
+            ],
             [line for text in texts for line in textwrap.wrap(printable(text), last)],
         )
         for id_, concept, text in zip_longest(*columns, fillvalue=""):

@@ -28,7 +28,13 @@ class Tally:
 
 
 def describe_to_file(
-    model: Model, cases: Sequence[Case], options: Options, out: Path, passed_over: int = 0, embeddings: bool = False, resume: bool = False
+    model: Model,
+    cases: Sequence[Case],
+    options: Options,
+    out: Path,
+    passed_over: int = 0,
+    embeddings: bool = False,
+    resume: bool = False,
 ) -> Tally:
     settings, tally = text_digest(model.folder.fingerprint, options, embeddings), Tally()
     keys = {case.source.id: text_digest(settings, case.source.id, case.source.path, case.stamp()) for case in cases}

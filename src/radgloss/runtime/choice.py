@@ -8,7 +8,6 @@ from radgloss.corpus.runs import MOST_CONCEPTS
 from radgloss.corpus.vocabulary import MODALITIES
 from radgloss.runtime.config import Combination, Rule
 
-
 _CANDIDATES = 24
 
 
@@ -67,7 +66,11 @@ class Vocabulary:
 
 
 def combine(
-    scores: Sequence[np.ndarray], choices: Sequence[np.ndarray], how: Combination, mean_rule: Rule | None, cuis: list[str]
+    scores: Sequence[np.ndarray],
+    choices: Sequence[np.ndarray],
+    how: Combination,
+    mean_rule: Rule | None,
+    cuis: list[str],
 ) -> tuple[np.ndarray, np.ndarray]:
     """An ensemble's scores and choice, from its members'."""
     if how == "union":

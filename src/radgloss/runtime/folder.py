@@ -76,7 +76,9 @@ def _read_config(folder: Path) -> ModelConfig:
     if values.get("format") != FORMAT:
         raise InputError(f"{folder}: not a radgloss model")
     if (version := values.get("format_version")) != FORMAT_VERSION:
-        raise InputError(f"{folder}: has format version {version}, and this radgloss reads {FORMAT_VERSION}; upgrade it")
+        raise InputError(
+            f"{folder}: has format version {version}, and this radgloss reads {FORMAT_VERSION}; upgrade it"
+        )
     try:
         return ModelConfig.model_validate(values)
     except ValidationError as error:

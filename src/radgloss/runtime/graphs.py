@@ -47,7 +47,9 @@ class OnnxGraph:
             "ENABLE_CPU_PINNING": False,
         }
         if checksum and file.stat().st_size > _WORTH_CACHING_BYTES:
-            processor = [_core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+            processor = [
+                _core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+            ]
             key = text_digest(checksum, outputs, settings, processor, import_openvino().__version__)
             self._compiled = _cached(cache_folder() / "graphs" / f"{key}.blob", file, outputs, settings)
         else:

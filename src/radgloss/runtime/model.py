@@ -13,8 +13,8 @@ from radgloss.images.picture import Picture
 from radgloss.images.preprocessing import is_featureless
 from radgloss.images.reader import read_image
 from radgloss.images.series import Case, group_cases
-from radgloss.images.sources import find_images
 from radgloss.images.signature import signature
+from radgloss.images.sources import find_images
 from radgloss.progress import log
 from radgloss.runtime.branch import Branch, Reading, probabilities
 from radgloss.runtime.captioner import LEXICON, Captioner
@@ -106,7 +106,10 @@ class Model:
             passed_over += batch.count(None)
             yield from filter(None, batch)
         if passed_over:
-            log.warning("Passed over %s", "1 file that is not an image" if passed_over == 1 else f"{passed_over:,} files that are not images")
+            log.warning(
+                "Passed over %s",
+                "1 file that is not an image" if passed_over == 1 else f"{passed_over:,} files that are not images",
+            )
 
     def _decode(self, case: Case, options: Options) -> _Decoded | None:
         description = Description(case.source.id, case.source.path, slices=len(case.members))
@@ -128,7 +131,9 @@ class Model:
         description.frame, description.frames = pictures[0].frame, pictures[0].frames
         if options.searchable:
             description.signature = signature(pictures[len(pictures) // 2].pixels)
-        squares = [[branch.prepare(each.pixels) for branch in self.branches.values()] for each in informative or pictures]
+        squares = [
+            [branch.prepare(each.pixels) for branch in self.branches.values()] for each in informative or pictures
+        ]
         return _Decoded(description, squares, pictures[0].stated_modality, not informative)
 
     def _read(self, cases: Sequence[_Decoded]) -> dict[str, Reading]:

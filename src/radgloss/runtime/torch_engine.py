@@ -50,7 +50,9 @@ def _load_decoder(folder: ModelFolder) -> CompactDecoder:
 
 
 class TorchGraph:
-    def __init__(self, module: nn.Module, device: torch.device, outputs: Sequence[str], reduced_precision: bool) -> None:
+    def __init__(
+        self, module: nn.Module, device: torch.device, outputs: Sequence[str], reduced_precision: bool
+    ) -> None:
         self._module, self._device, self._outputs = module.to(device).eval(), device, outputs
         self._mixed = reduced_precision and has_fast_bfloat16(device)
 

@@ -39,10 +39,15 @@ class Backend:
         return network.to(self.device, self.dtype).eval().requires_grad_(False)
 
     def padded(self, rows: Sequence[Sequence[int]], padding: int = 0) -> Tensor:
-        return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=padding).to(self.device)
+        return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=padding).to(
+            self.device
+        )
 
     def inputs(self, rows: Sequence[Sequence[int]], padding: int = 0) -> dict[str, Tensor]:
-        return {"input_ids": self.padded(rows, padding), "attention_mask": self.padded([[1] * len(row) for row in rows])}
+        return {
+            "input_ids": self.padded(rows, padding),
+            "attention_mask": self.padded([[1] * len(row) for row in rows]),
+        }
 
 
 def length_batches(rows: Sequence[Sequence[int]]) -> list[list[int]]:

@@ -39,7 +39,9 @@ class _Text(NamedTuple):
 class Matches:
     """Each token's best similarity in the other text. The variants differ only in how they weigh these."""
 
-    def __init__(self, predicted: Sequence[str], references: Sequence[str], model: str, layer: int | None, backend: Backend):
+    def __init__(
+        self, predicted: Sequence[str], references: Sequence[str], model: str, layer: int | None, backend: Backend
+    ):
         self.predicted, self.references = ([text.strip() for text in side] for side in (predicted, references))
         self._backend = backend
         with loading(model):
@@ -54,9 +56,14 @@ class Matches:
         texts = list(dict.fromkeys([*self.predicted, *self.references]))
         # DeBERTa's tokenizer declares no limit.
         limit = min(512, tokenizer.model_max_length, getattr(config, "max_position_embeddings", 512))
-        encoded = tokenizer(texts, truncation=True, max_length=limit, return_offsets_mapping=True, return_special_tokens_mask=True)
+        encoded = tokenizer(
+            texts, truncation=True, max_length=limit, return_offsets_mapping=True, return_special_tokens_mask=True
+        )
         fields = zip(encoded["input_ids"], encoded["offset_mapping"], encoded["special_tokens_mask"], strict=True)
-        self._texts = {text: _Text(ids, spans, 1.0 - np.array(special)) for text, (ids, spans, special) in zip(texts, fields, strict=True)}
+        self._texts = {
+            text: _Text(ids, spans, 1.0 - np.array(special))
+            for text, (ids, spans, special) in zip(texts, fields, strict=True)
+        }
         chunks = list(batched(zip(self.predicted, self.references, strict=True), _PAIRS_AT_ONCE))
         self._best = [pair for chunk in track(chunks, "BERTScore", len(chunks)) for pair in self._match(chunk)]
 
@@ -66,7 +73,9 @@ class Matches:
         vectors: dict[str, Tensor] = {}
         with torch.inference_mode():
             for batch in length_batches(rows):
-                states = self._network(**self._backend.inputs([rows[at] for at in batch], self._padding)).last_hidden_state
+                states = self._network(
+                    **self._backend.inputs([rows[at] for at in batch], self._padding)
+                ).last_hidden_state
                 states = functional.normalize(states.float(), dim=2).cpu()
                 vectors |= {texts[at]: state[: len(rows[at])] for at, state in zip(batch, states, strict=True)}
         tables = (vectors[mine] @ vectors[theirs].T if mine and theirs else torch.zeros(1, 1) for mine, theirs in pairs)
@@ -90,13 +99,18 @@ class Matches:
     def with_idf(self) -> tuple[np.ndarray, np.ndarray]:
         documents = Counter(token for text in self.references for token in set(self._texts[text].ids))
         total = len(self.references) + 1
-        return self._scores(lambda text: np.array([math.log(total / (documents[token] + 1)) for token in self._texts[text].ids]))
+        return self._scores(
+            lambda text: np.array([math.log(total / (documents[token] + 1)) for token in self._texts[text].ids])
+        )
 
     def with_entities(self, find: Callable[[Sequence[str]], list[list[Entity]]]) -> tuple[np.ndarray, np.ndarray]:
         entities = dict(zip(self._texts, find(list(self._texts)), strict=True))
 
         def weigh(text: str) -> np.ndarray:
-            inside = (any(start < each.end and each.start < end for each in entities[text]) for start, end in self._texts[text].spans)
+            inside = (
+                any(start < each.end and each.start < end for each in entities[text])
+                for start, end in self._texts[text].spans
+            )
             return 1.0 + np.fromiter(inside, bool)
 
         return self._scores(weigh)

@@ -27,7 +27,9 @@ def _load(model: str) -> tuple[Any, Any]:
     folder = Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=patterns))
     settings = json.loads((folder / "config.json").read_bytes())
     shape = {name: settings[name] for name in _SHAPE.split() if name in settings}
-    network = RemBertForSequenceClassification(RemBertConfig(**shape, input_embedding_size=settings["embedding_size"], num_labels=1))
+    network = RemBertForSequenceClassification(
+        RemBertConfig(**shape, input_embedding_size=settings["embedding_size"], num_labels=1)
+    )
     if (folder / "model.safetensors").exists():
         weights = load_file(folder / "model.safetensors")
     else:
@@ -62,6 +64,9 @@ def bleurt(predicted: Sequence[str], references: Sequence[str], model: str, back
     batches = length_batches([tokens for tokens, _ in joined])
     with torch.inference_mode():
         for batch in track(batches, "BLEURT", len(batches)):
-            inputs, segments = backend.inputs([joined[at][0] for at in batch]), backend.padded([joined[at][1] for at in batch])
+            inputs, segments = (
+                backend.inputs([joined[at][0] for at in batch]),
+                backend.padded([joined[at][1] for at in batch]),
+            )
             scores[rows[batch]] = network(**inputs, token_type_ids=segments).logits[:, 0].float().cpu().numpy()
     return scores

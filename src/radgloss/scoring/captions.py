@@ -41,7 +41,9 @@ class MetricOptions:
 
     def __post_init__(self) -> None:
         if unknown := set(self.models) - set(OFFICIAL_MODELS):
-            raise UsageError(f"a model can be chosen for {', '.join(OFFICIAL_MODELS)}, but not for {', '.join(unknown)}")
+            raise UsageError(
+                f"a model can be chosen for {', '.join(OFFICIAL_MODELS)}, but not for {', '.join(unknown)}"
+            )
 
     def model(self, metric: str) -> str:
         if name := self.models.get(metric) or OFFICIAL_MODELS[metric]:
@@ -73,7 +75,10 @@ class References:
 
     def cuis_in(self, captions: Sequence[str]) -> list[set[str]]:
         distinct = list(dict.fromkeys(captions))
-        found = {text: {entity.cui for entity in each} for text, each in zip(distinct, self.linker.entities(distinct), strict=True)}
+        found = {
+            text: {entity.cui for entity in each}
+            for text, each in zip(distinct, self.linker.entities(distinct), strict=True)
+        }
         return [found[caption] for caption in captions]
 
     @cached_property
@@ -120,14 +125,20 @@ class CaptionScorer:
 
     def _model_settings(self, metric: str) -> dict[str, Any]:
         model = self.references.options.model(metric)
-        return {"model": model, "official_model": model == OFFICIAL_MODELS[metric], "precision": self.references.backend.precision}
+        return {
+            "model": model,
+            "official_model": model == OFFICIAL_MODELS[metric],
+            "precision": self.references.backend.precision,
+        }
 
     def _token_matches(self, metric: str) -> tuple["Matches", dict[str, Any]]:
         settings = self._model_settings(metric)
         from radgloss.scoring.bertscore import Matches
 
         if (model := settings["model"]) not in self._matches:
-            self._matches[model] = Matches(*self._cleaned, model, self.references.options.layer, self.references.backend)
+            self._matches[model] = Matches(
+                *self._cleaned, model, self.references.options.layer, self.references.backend
+            )
         return self._matches[model], settings | {"layer": self._matches[model].layer}
 
     def bertscore(self, idf: bool, recall: bool = False) -> Score:

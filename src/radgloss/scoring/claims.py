@@ -3,7 +3,8 @@
 import re
 
 _FINDINGS = {
-    "mass": r"mass(?:es)?|tumou?rs?|tumoral|neoplas\w+|cancer|malignan\w+|metasta\w+|(?!stoma)\w{3,}(?<!hemat)(?<!haemat)omas?",
+    "mass": r"mass(?:es)?|tumou?rs?|tumoral|neoplas\w+|cancer|malignan\w+|metasta\w+"
+    r"|(?!stoma)\w{3,}(?<!hemat)(?<!haemat)omas?",
     "lesion": r"lesions?",
     "nodule": r"nodul\w+",
     "cyst": r"(?:pseudo)?cysts?|cystic",

@@ -30,16 +30,24 @@ def clip_scores(
 
     def embed(texts: list[str]) -> Tensor:
         limit = network.config.text_config.max_position_embeddings
-        tokens = processor.tokenizer([PROMPT + text for text in texts], padding=True, truncation=True, max_length=limit, return_tensors="pt")
+        tokens = processor.tokenizer(
+            [PROMPT + text for text in texts], padding=True, truncation=True, max_length=limit, return_tensors="pt"
+        )
         return network.get_text_features(**tokens.to(backend.device)).pooler_output.float()
 
     cosines = []
-    batches = zip(ordered_map(pixels, batched(images, 32)), batched(predicted, 32), batched(references, 32), strict=True)
+    batches = zip(
+        ordered_map(pixels, batched(images, 32)), batched(predicted, 32), batched(references, 32), strict=True
+    )
     with torch.inference_mode():
         for pictures, mine, theirs in track(batches, "CLIPScore", -(-len(images) // 32)):
             seen = network.get_image_features(pictures.to(backend.device, backend.dtype)).pooler_output.float()
             written = embed(mine)
-            cosines.append(torch.stack([functional.cosine_similarity(written, other) for other in (seen, embed(theirs))]))
-    to_image, to_reference = torch.cat(cosines, 1).clamp(min=0).cpu().numpy() * [bool(text.strip()) for text in predicted]
+            cosines.append(
+                torch.stack([functional.cosine_similarity(written, other) for other in (seen, embed(theirs))])
+            )
+    to_image, to_reference = torch.cat(cosines, 1).clamp(min=0).cpu().numpy() * [
+        bool(text.strip()) for text in predicted
+    ]
     score = 2.5 * to_image
     return score, 2 * score * to_reference / np.maximum(score + to_reference, 1e-12)

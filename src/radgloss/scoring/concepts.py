@@ -57,7 +57,9 @@ class SetComparison:
 
     @cached_property
     def _counts(self) -> dict[str, tuple[int, int, int]]:
-        hits, predicted, true = (Counter(chain.from_iterable(sets)) for sets in (self._common, self._predicted, self._truth))
+        hits, predicted, true = (
+            Counter(chain.from_iterable(sets)) for sets in (self._common, self._predicted, self._truth)
+        )
         cuis = sorted({*true, *predicted}, key=lambda cui: (-true[cui], cui))
         return {cui: (hits[cui], predicted[cui], true[cui]) for cui in cuis}
 
@@ -72,7 +74,11 @@ class SetComparison:
             name: [counts for counts in self._counts.values() if least <= counts[2] <= most]
             for name, (least, most) in _BANDS.items()
         }
-        return {name: {"concepts": len(own), **_summary(*map(sum, zip(*own, strict=True)))} for name, own in bands.items() if own}
+        return {
+            name: {"concepts": len(own), **_summary(*map(sum, zip(*own, strict=True)))}
+            for name, own in bands.items()
+            if own
+        }
 
 
 def secondary_f1(predicted: Sets, manual: Sets) -> Score:

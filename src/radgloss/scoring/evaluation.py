@@ -15,7 +15,14 @@ from radgloss.corpus.vocabulary import MODALITIES
 from radgloss.errors import InputError, UsageError
 from radgloss.files import PathLike
 from radgloss.images.sources import Source
-from radgloss.scoring.captions import CAPTION_METRICS, CONSTANT_CAPTION, NO_DOWNLOAD, CaptionScorer, MetricOptions, References
+from radgloss.scoring.captions import (
+    CAPTION_METRICS,
+    CONSTANT_CAPTION,
+    NO_DOWNLOAD,
+    CaptionScorer,
+    MetricOptions,
+    References,
+)
 from radgloss.scoring.concepts import SetComparison, secondary_f1
 from radgloss.scoring.statistics import Score, by_group, intervals, mean_of_scored
 from radgloss.scoring.truth import Truth, read_truth, rows_for
@@ -60,20 +67,34 @@ class Evaluation:
         return References(self.truth, self.images, self._options)
 
     def _possible(self, concepts: bool, captions: bool) -> list[str]:
-        names = [name for name in CONCEPT_METRICS if (self.truth.manual if name == "f1_secondary" else self.truth.concepts)]
+        names = [
+            name for name in CONCEPT_METRICS if (self.truth.manual if name == "f1_secondary" else self.truth.concepts)
+        ]
         return (names if concepts else []) + (list(CAPTION_METRICS) if captions and self.truth.captions else [])
 
     def add(self, name: str, rows: list[Row], concepts: bool, captions: bool, metrics: Sequence[str] = ()) -> RunScores:
         possible = self._possible(concepts, captions)
         if not possible:
             held = "concepts" if concepts else "captions" if captions else "only ids"
-            raise InputError(f"{name}: holds {held}, but the reference holds {'concepts' if self.truth.concepts else 'captions'}")
+            raise InputError(
+                f"{name}: holds {held}, but the reference holds {'concepts' if self.truth.concepts else 'captions'}"
+            )
         if impossible := [metric for metric in metrics if metric not in possible]:
-            needs = "--manual" if impossible[0] == "f1_secondary" else "captions" if impossible[0] in CAPTION_METRICS else "concepts"
+            needs = (
+                "--manual"
+                if impossible[0] == "f1_secondary"
+                else "captions"
+                if impossible[0] in CAPTION_METRICS
+                else "concepts"
+            )
             raise UsageError(f"{name}: {impossible[0]} cannot be computed: it needs {needs}, and a run to match")
         run, cuis = RunScores(name, rows), [row.cuis or () for row in rows]
         wanted = metrics or [metric for metric in possible if metric in CONCEPT_METRICS or metric in NO_DOWNLOAD]
-        scorer = CaptionScorer([row.caption or "" for row in rows], self._references) if set(wanted) & set(CAPTION_METRICS) else None
+        scorer = (
+            CaptionScorer([row.caption or "" for row in rows], self._references)
+            if set(wanted) & set(CAPTION_METRICS)
+            else None
+        )
         for metric in wanted:
             if scorer and metric in CAPTION_METRICS:
                 run.scores[metric] = CAPTION_METRICS[metric](scorer)

@@ -51,7 +51,10 @@ class _Pairs:
             keys, uses = np.unique((captions * self._base + grams)[within], return_counts=True)
             caption, gram = np.divmod(keys, self._base)
             cut = np.searchsorted(caption, self.size)
-            yield _Counts(caption[:cut], gram[:cut], uses[:cut]), _Counts(caption[cut:] - self.size, gram[cut:], uses[cut:])
+            yield (
+                _Counts(caption[:cut], gram[:cut], uses[:cut]),
+                _Counts(caption[cut:] - self.size, gram[cut:], uses[cut:]),
+            )
 
     def shared(self, mine: _Counts, theirs: _Counts) -> tuple[np.ndarray, np.ndarray]:
         keys = (side.caption * self._base + side.gram for side in (mine, theirs))
@@ -72,7 +75,9 @@ def both_empty(predicted: Sequence[str], references: Sequence[str]) -> np.ndarra
 
 def rouge1(predicted: Sequence[str], references: Sequence[str]) -> np.ndarray:
     """F-measure as `rouge-score` computes it, without stemming. All metrics here take cleaned text."""
-    pairs = _Pairs(*([text.encode().translate(_ROUGE_WORDS).split() for text in side] for side in (predicted, references)))
+    pairs = _Pairs(
+        *([text.encode().translate(_ROUGE_WORDS).split() for text in side] for side in (predicted, references))
+    )
     scores = 2 * pairs.shared_words() / (pairs.predicted_length + pairs.reference_length).clip(1)
     return np.where(both_empty(predicted, references), 1.0, scores)
 

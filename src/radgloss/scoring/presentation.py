@@ -51,19 +51,34 @@ def headline(evaluation: Evaluation) -> Iterator[Block]:
     names, summaries, baseline = _names(evaluation), evaluation.summaries, evaluation.constant_baseline
     rows = []
     for metric in _metrics(evaluation):
-        cells = [with_interval(each[metric], each["details"]["intervals"].get(metric)) if metric in each else "" for each in summaries]
+        cells = [
+            with_interval(each[metric], each["details"]["intervals"].get(metric)) if metric in each else ""
+            for each in summaries
+        ]
         rows.append([metric, *cells, *([f"{baseline[metric]:.4f}" if metric in baseline else ""] if baseline else [])])
     columns = ["metric", *names, *(["one fixed sentence"] if baseline else [])]
     yield Grid(f"Scores on {len(evaluation.truth.ids):,} images", columns, rows, _settings_note(evaluation))
     differences = [each["details"]["difference_from_first"] for each in summaries[1:]]
     if any(differences):
-        rows = [[metric, *(_cell(each.get(metric), "+") for each in differences)] for metric in evaluation.runs[0].per_image]
-        yield Grid(f"Paired difference from {names[0]}", ["metric", *names[1:]], rows, "An interval that spans 0 shows no clear difference.")
+        rows = [
+            [metric, *(_cell(each.get(metric), "+") for each in differences)] for metric in evaluation.runs[0].per_image
+        ]
+        yield Grid(
+            f"Paired difference from {names[0]}",
+            ["metric", *names[1:]],
+            rows,
+            "An interval that spans 0 shows no clear difference.",
+        )
 
 
 def _counts_grid(title: str, first_column: str, entries: Mapping[str, Mapping[str, Any]]) -> Grid:
     rows = [
-        [label, f"{each['true']:,}", f"{each['predicted']:,}", *(f"{each[part]:.3f}" for part in ("precision", "recall", "f1"))]
+        [
+            label,
+            f"{each['true']:,}",
+            f"{each['predicted']:,}",
+            *(f"{each[part]:.3f}" for part in ("precision", "recall", "f1")),
+        ]
         for label, each in entries.items()
     ]
     return Grid(title, [first_column, "true", "predicted", "precision", "recall", "F1"], rows)
@@ -74,7 +89,12 @@ def breakdowns(evaluation: Evaluation) -> Iterator[Block]:
     for key, title in _GROUPINGS.items():
         for metric, groups in runs[0][1].get(key, {}).items():
             bars = [
-                Bar(f"{group} ({each['images']:,}){f', {name}' if len(runs) > 1 else ''}", each["value"], _cell(each), each["interval"])
+                Bar(
+                    f"{group} ({each['images']:,}){f', {name}' if len(runs) > 1 else ''}",
+                    each["value"],
+                    _cell(each),
+                    each["interval"],
+                )
                 for group in groups
                 for name, details in runs
                 if (each := details[key].get(metric, {}).get(group))
@@ -82,9 +102,13 @@ def breakdowns(evaluation: Evaluation) -> Iterator[Block]:
             yield Chart(f"{metric} {title}", bars)
     for name, details in runs:
         if "by_concept" in details:
-            yield _counts_grid(f"{name}: by how many reference images have the concept", "images", details["by_frequency"])
+            yield _counts_grid(
+                f"{name}: by how many reference images have the concept", "images", details["by_frequency"]
+            )
             commonest = list(details["by_concept"].items())[:_CONCEPTS_SHOWN]
-            yield _counts_grid(f"{name}: the commonest concepts", "concept", {_named([cui]): each for cui, each in commonest})
+            yield _counts_grid(
+                f"{name}: the commonest concepts", "concept", {_named([cui]): each for cui, each in commonest}
+            )
 
 
 def _named(cuis: Sequence[str]) -> str:
@@ -103,9 +127,13 @@ def _case(evaluation: Evaluation, run: RunScores, metric: str, at: int) -> Card:
 
 def _cases(evaluation: Evaluation) -> Iterator[Block]:
     for name, run in zip(_names(evaluation), evaluation.runs, strict=True):
-        caption_metrics = [metric for metric in run.per_image if metric not in ("f1", "f1_secondary", "precision", "recall")]
+        caption_metrics = [
+            metric for metric in run.per_image if metric not in ("f1", "f1_secondary", "precision", "recall")
+        ]
         for metric in ["f1"] * ("f1" in run.per_image) + caption_metrics[:1]:
-            order = [at for at in np.argsort(run.per_image[metric], kind="stable") if not np.isnan(run.per_image[metric][at])]
+            order = [
+                at for at in np.argsort(run.per_image[metric], kind="stable") if not np.isnan(run.per_image[metric][at])
+            ]
             for word, chosen in (("highest", order[::-1][:_CASES_SHOWN]), ("lowest", order[:_CASES_SHOWN])):
                 yield Cards(f"{name}: {word} {metric}", [_case(evaluation, run, metric, at) for at in chosen])
 

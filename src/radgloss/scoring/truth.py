@@ -25,7 +25,9 @@ def rows_for(table: Table, ids: Sequence[str], check_concepts: bool = False) -> 
     if faults:
         raise InputError(f"{table.path}: does not match the reference: {'; '.join(faults)}")
     if declined := [row.id for row in table.rows if row.in_domain is False and not (row.cuis or row.caption)]:
-        log.warning("%s: scoring %s as empty; describe --force fills them", table.path, counted(declined, "out-of-domain row"))
+        log.warning(
+            "%s: scoring %s as empty; describe --force fills them", table.path, counted(declined, "out-of-domain row")
+        )
     return list(aligned.rows.values())
 
 
@@ -56,7 +58,9 @@ def read_truth(files: Sequence[Path], manual: Path | None) -> Truth:
         if not table.has_concepts and not table.has_captions:
             raise InputError(f"{table.path}: has no column of captions or concepts")
         if (table.has_concepts and truth.concepts) or (table.has_captions and truth.captions):
-            raise InputError(f"{table.path}: another reference file gives the same thing; manual concepts take --manual")
+            raise InputError(
+                f"{table.path}: another reference file gives the same thing; manual concepts take --manual"
+            )
         rows = rows_for(table, truth.ids)
         if table.has_concepts:
             truth.concepts = [row.cuis or () for row in rows]

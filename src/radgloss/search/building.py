@@ -43,7 +43,11 @@ def reopen(path: str) -> Source | None:
     """An indexed image by its path, which may pass through an archive. None if it is gone."""
     if not (container := stored_in(path)).is_file():
         return None
-    return file_source(path) if container == Path(path) else _packed_sources(container, container.stat().st_mtime_ns).get(path)
+    return (
+        file_source(path)
+        if container == Path(path)
+        else _packed_sources(container, container.stat().st_mtime_ns).get(path)
+    )
 
 
 def _references(path: Path) -> dict[str, Example]:
@@ -145,6 +149,8 @@ def build_index(paths: Sequence[PathLike], out: Path, model: Model, series: bool
             write_vectors(records, size, folder)
         records.close()
         location = None if model.folder.path == STARTER else os.path.abspath(model.folder.path)
-        manifest = Manifest(model=location, model_fingerprint=model.folder.embedding_fingerprint, series=series, images=size)
+        manifest = Manifest(
+            model=location, model_fingerprint=model.folder.embedding_fingerprint, series=series, images=size
+        )
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
     return changes

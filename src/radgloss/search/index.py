@@ -21,7 +21,9 @@ from radgloss.search.terms import query_terms
 
 Hit = dict[str, Any]
 _LONGEST_QUERY = 2000
-_HAVING_ALL = "SELECT number FROM terms WHERE term IN (SELECT value FROM json_each(?)) GROUP BY number HAVING count(*) = ?"
+_HAVING_ALL = (
+    "SELECT number FROM terms WHERE term IN (SELECT value FROM json_each(?)) GROUP BY number HAVING count(*) = ?"
+)
 
 
 def _is_words(query: Any) -> bool:
@@ -45,12 +47,20 @@ class Index:
 
     @classmethod
     def build(
-        cls, paths: PathLike | Sequence[PathLike], out: PathLike, model: Model | None = None, *, series: bool = False, overwrite: bool = False
+        cls,
+        paths: PathLike | Sequence[PathLike],
+        out: PathLike,
+        model: Model | None = None,
+        *,
+        series: bool = False,
+        overwrite: bool = False,
     ) -> "Index":
         """Indexes files, folders or corpora. An index that is already at `out` is updated, with its own model."""
         if model is None:
             model = cls(out).model if (Path(out) / MANIFEST).is_file() and not overwrite else load()
-        changes = build_index([paths] if isinstance(paths, str | os.PathLike) else paths, Path(out), model, series, overwrite)
+        changes = build_index(
+            [paths] if isinstance(paths, str | os.PathLike) else paths, Path(out), model, series, overwrite
+        )
         index = cls(out, model)
         index.changes = changes
         return index
@@ -85,7 +95,9 @@ class Index:
         return json.dumps(terms), len(terms)
 
     def nearest(self, embedding: np.ndarray, k: int = 10, concepts: Sequence[str] = ()) -> list[Hit]:
-        among = np.array(self._records.query(_HAVING_ALL, *self._filter(concepts)), np.int64).ravel() if concepts else None
+        among = (
+            np.array(self._records.query(_HAVING_ALL, *self._filter(concepts)), np.int64).ravel() if concepts else None
+        )
         return self._hits(self._vectors.nearest(embedding, k, among))
 
     def similar_to(self, number: int, k: int = 10) -> list[Hit]:
@@ -125,8 +137,16 @@ class Index:
     def duplicates(self) -> list[Hit]:
         """Pairs that are the same picture but for size, compression, border or brightness."""
         numbers, signatures = self._records.matrix("signature")
-        pairs = (self._hits([(int(numbers[row]), score) for row in rows]) for *rows, score in duplicate_pairs(signatures))
+        pairs = (
+            self._hits([(int(numbers[row]), score) for row in rows]) for *rows, score in duplicate_pairs(signatures)
+        )
         return [
-            {"id": first["id"], "score": first["score"], "path": first["path"], "same_as": second["id"], "same_as_path": second["path"]}
+            {
+                "id": first["id"],
+                "score": first["score"],
+                "path": first["path"],
+                "same_as": second["id"],
+                "same_as_path": second["path"],
+            }
             for first, second in pairs
         ]

@@ -37,7 +37,9 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         values = dict(json.loads((folder / MANIFEST).read_bytes()))
         if (version := values.get("format_version")) != FORMAT_VERSION:
-            raise InputError(f"{folder}: has index format {version}, and this radgloss reads {FORMAT_VERSION}; upgrade it")
+            raise InputError(
+                f"{folder}: has index format {version}, and this radgloss reads {FORMAT_VERSION}; upgrade it"
+            )
         return Manifest.model_validate(values)
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{folder}: not an index; make one with radgloss index") from None
@@ -75,7 +77,9 @@ class Records:
         blobs = [vector.astype(np.float16).tobytes() for vector in vectors]
         insert = "INSERT INTO items (path, stamp, row, signature, vector) VALUES (?, ?, ?, ?, ?)"
         number = self._database.execute(insert, (path, stamp, json.dumps(row), *blobs)).lastrowid
-        self._database.executemany("INSERT INTO terms VALUES (?, ?, ?)", [(term, number, weight) for term, weight in terms.items()])
+        self._database.executemany(
+            "INSERT INTO terms VALUES (?, ?, ?)", [(term, number, weight) for term, weight in terms.items()]
+        )
 
     def remove(self, numbers: Sequence[int]) -> None:
         for table in ("items", "terms") if numbers else ():
@@ -88,7 +92,9 @@ class Records:
     def matrix(self, column: str, condition: str = "1", *values: object) -> tuple[np.ndarray, np.ndarray]:
         """Item numbers, and their vectors or signatures."""
         found = self.query(f"SELECT number, {column} FROM items WHERE {condition}", *values)
-        return np.array([number for number, _ in found], np.int64), _matrix([blob for _, blob in found]) if found else np.zeros((0, 1))
+        return np.array([number for number, _ in found], np.int64), _matrix(
+            [blob for _, blob in found]
+        ) if found else np.zeros((0, 1))
 
     def vector_batches(self, size: int = 20_000) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         last = 0

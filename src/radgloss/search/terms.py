@@ -23,7 +23,9 @@ def _strongest(weighted: Iterable[tuple[str, float]]) -> dict[str, float]:
 
 
 def predicted_terms(description: Description) -> dict[str, float]:
-    weighted = [(stem, min(1, chance / _SURE_WORD)) for word, chance in description.words.items() for stem in _words(word)]
+    weighted = [
+        (stem, min(1, chance / _SURE_WORD)) for word, chance in description.words.items() for stem in _words(word)
+    ]
     for cui, name, score in description.concepts:
         names = "" if modality_of([cui]) else f"{name} {REGIONS.get(cui, '')}"
         weighted += [(term, score) for term in (cui, *_words(names))]

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from radgloss.images.picture import shrunk
+
 _OVERLAY_CHARACTERS = np.array(list(string.ascii_letters + string.digits * 4 + "  ::./-"))
 _LONGEST_SIDE = 448
 
@@ -49,19 +51,16 @@ def _burn_in_text(pixels: np.ndarray, random: Generator) -> np.ndarray:
         for line in range(random.integers(1, 6)):
             text, scale = random_text(random, 20), pitch / 32
             length = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)[0][0]
-            place = (width - length - 3 if right else 3, int(height - (line + 0.5) * pitch if bottom else (line + 1) * pitch))
+            place = (
+                width - length - 3 if right else 3,
+                int(height - (line + 0.5) * pitch if bottom else (line + 1) * pitch),
+            )
             cv2.putText(pixels, text, place, cv2.FONT_HERSHEY_SIMPLEX, scale, colour, 1, cv2.LINE_AA)
     return pixels
 
 
-def _shrunk(pixels: np.ndarray, longest_side: float) -> np.ndarray:
-    scale = longest_side / max(pixels.shape[:2])
-    size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA) if scale < 1 else pixels
-
-
 def _lose_detail(pixels: np.ndarray, random: Generator) -> np.ndarray:
-    small = _shrunk(pixels, random.uniform(72, 256))
+    small = shrunk(pixels, random.uniform(72, 256))
     encoded = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(random.integers(40, 96))])[1]
     return cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
 
@@ -70,7 +69,7 @@ _CHANCES = ((_crop, 0.8), (_tilt, 0.25), (_gamma, 0.7), (_window, 0.25), (_burn_
 
 
 def augment(pixels: np.ndarray, random: Generator) -> np.ndarray:
-    pixels = _shrunk(pixels, _LONGEST_SIDE)
+    pixels = shrunk(pixels, _LONGEST_SIDE)
     for change, chance in _CHANCES:
         if random.random() < chance:
             pixels = change(pixels, random)

@@ -34,7 +34,9 @@ def _setting_words(captions: Sequence[str]) -> set[str]:
         if (verb := next((at for at, word in enumerate(words) if word in REPORTING_VERBS), None)) is not None:
             before.update(words[:verb])
             overall.update(words)
-    return {word for word, uses in before.items() if uses >= _SETTING_SHARE * overall[word] and not is_circumstance(word)}
+    return {
+        word for word, uses in before.items() if uses >= _SETTING_SHARE * overall[word] and not is_circumstance(word)
+    }
 
 
 def build_lexicon(evidence: list[str], captions: Sequence[str]) -> Lexicon:

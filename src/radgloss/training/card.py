@@ -16,7 +16,9 @@ from radgloss.scoring.truth import Truth
 from radgloss.training.splits import usable
 
 _MOST_SCORED = 2000
-_UNSTATED_DATA = "The source and licence of the training data were not given. Its terms, and the encoder's, apply to this model."
+_UNSTATED_DATA = (
+    "The source and licence of the training data were not given. Its terms, and the encoder's, apply to this model."
+)
 _LIMITS = """## Limits
 
 - For research and teaching, not for diagnosis.
@@ -44,7 +46,13 @@ def _evaluate(model: Model, examples: Sequence[Example]) -> tuple[Evaluation, fl
         stream = model.describe([example.image for example in examples], captions=mode, force=True)
         results = list(track(stream, "Scoring", len(examples)))
         rows = [Row(each.id, 0, each.caption, tuple(concept.cui for concept in each.concepts)) for each in results]
-        metrics = ["f1", "f1_micro"] * concepts + ["rouge1", "cider", "distinct", "modality_right", "invented"] * captions
+        metrics = ["f1", "f1_micro"] * concepts + [
+            "rouge1",
+            "cider",
+            "distinct",
+            "modality_right",
+            "invented",
+        ] * captions
         if metrics:
             evaluation.add(mode, rows, concepts, captions, metrics)
     return evaluation, sum(not each.in_domain for each in results) / len(results)
@@ -52,12 +60,22 @@ def _evaluate(model: Model, examples: Sequence[Example]) -> tuple[Evaluation, fl
 
 def _score_tables(evaluation: Evaluation) -> Iterator[str]:
     summaries = {run.name: summary for run, summary in zip(evaluation.runs, evaluation.summaries, strict=True)}
-    columns = {"Concept F1": ("grounded", "f1"), "ROUGE-1, grounded": ("grounded", "rouge1"), "ROUGE-1, free": ("free", "rouge1")}
-    shown = {title: (summaries[mode], metric) for title, (mode, metric) in columns.items() if metric in summaries.get(mode, ())}
+    columns = {
+        "Concept F1": ("grounded", "f1"),
+        "ROUGE-1, grounded": ("grounded", "rouge1"),
+        "ROUGE-1, free": ("free", "rouge1"),
+    }
+    shown = {
+        title: (summaries[mode], metric)
+        for title, (mode, metric) in columns.items()
+        if metric in summaries.get(mode, ())
+    }
     if not shown:
         return
     groups = [summary["details"]["by_modality"][metric] for summary, metric in shown.values()]
-    overall = (with_interval(summary[metric], summary["details"]["intervals"][metric]) for summary, metric in shown.values())
+    overall = (
+        with_interval(summary[metric], summary["details"]["intervals"][metric]) for summary, metric in shown.values()
+    )
     rows = [["All", str(len(evaluation.truth.ids)), *overall]]
     rows += [
         [name, str(own["images"]), *(with_interval(each[name]["value"], each[name]["interval"]) for each in groups)]
@@ -67,10 +85,17 @@ def _score_tables(evaluation: Evaluation) -> Iterator[str]:
     if "free" in summaries:
         systems = summaries | {f'always "{CONSTANT_CAPTION}"': evaluation.constant_baseline}
         rows = [
-            [name, f"{each['rouge1']:.3f}", f"{each['cider']:.3f}", *(f"{each[check]:.1%}" for check in ("distinct", "modality_right", "invented"))]
+            [
+                name,
+                f"{each['rouge1']:.3f}",
+                f"{each['cider']:.3f}",
+                *(f"{each[check]:.1%}" for check in ("distinct", "modality_right", "invented")),
+            ]
             for name, each in systems.items()
         ]
-        yield _table(["Captions", "ROUGE-1", "CIDEr", "Distinct", "Right modality", "Invents a finding or measurement"], rows)
+        yield _table(
+            ["Captions", "ROUGE-1", "CIDEr", "Distinct", "Right modality", "Invents a finding or measurement"], rows
+        )
 
 
 def write_card(
@@ -78,7 +103,11 @@ def write_card(
 ) -> None:
     model, test = load(folder), usable(corpus.splits.get("test", [])[:_MOST_SCORED])
     evaluation, turned_away = _evaluate(model, test or valid[:_MOST_SCORED])
-    split = "test split, which played no part in training" if test else "valid split. Training was tuned on it, so these flatter"
+    split = (
+        "test split, which played no part in training"
+        if test
+        else "valid split. Training was tuned on it, so these flatter"
+    )
     domain = f"The domain check turned away {turned_away:.1%} of these images"
     if off_topic:
         caught = sum(not each.in_domain for each in model.describe(off_topic))
@@ -86,7 +115,8 @@ def write_card(
     encoders = ", ".join(f"`{branch.encoder.name}` at {branch.encoder.size} px" for branch in model.config.branches)
     sections = [
         f"# radgloss model: {model.config.name}\n",
-        f"{about}. It starts from {encoders}, and knows {len(model.cuis):,} concepts. It stores no training image or caption.\n",
+        f"{about}. It starts from {encoders}, and knows {len(model.cuis):,} concepts. "
+        "It stores no training image or caption.\n",
         f"## Data and licence\n\n{about_data.strip() or _UNSTATED_DATA}\n",
         f"## Scores\n\nOn the corpus's {split}. Brackets are 95% bootstrap intervals.\n",
         *_score_tables(evaluation),
@@ -96,7 +126,9 @@ def write_card(
     (folder / "README.md").write_text("\n".join(sections), encoding="utf-8")
     for run in evaluation.runs:
         scores = ", ".join(f"{metric} {score.value:.3f}" for metric, score in run.scores.items())
-        log.info("On %s%s: %s", "test" if test else "valid", f", {run.name}" if len(evaluation.runs) > 1 else "", scores)
+        log.info(
+            "On %s%s: %s", "test" if test else "valid", f", {run.name}" if len(evaluation.runs) > 1 else "", scores
+        )
 
 
 def write_curves(folder: Path, curves: Mapping[str, Sequence[Mapping[str, float]]]) -> None:
@@ -107,7 +139,9 @@ def write_curves(folder: Path, curves: Mapping[str, Sequence[Mapping[str, float]
         low, high, left = min(losses), max(losses), 20 + 320 * panel
         parts.append(f'<text x="{left}" y="20">{stage}: loss {high:.3g} to {low:.3g} in {len(history)} epochs</text>')
         for name, label, colour, offset in (("train-loss", "train", "#889", 0), ("loss", "valid", "#0b6e8a", 50)):
-            places = ((at / max(1, len(history) - 1), (row[name] - low) / (high - low or 1)) for at, row in enumerate(history))
+            places = (
+                (at / max(1, len(history) - 1), (row[name] - low) / (high - low or 1)) for at, row in enumerate(history)
+            )
             points = " ".join(f"{left + 280 * x:.1f},{200 - 160 * y:.1f}" for x, y in places)
             parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>')
             parts.append(f'<text x="{left + offset}" y="225" fill="{colour}">{label}</text>')

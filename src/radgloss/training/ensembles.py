@@ -47,8 +47,13 @@ class _Member:
 
     def scores(self, valid: Sequence[Example]) -> np.ndarray:
         """Training left these images' features in the cache, so only the heads run."""
-        branch, checksum = self.model.branches[self.branch.name], self.model.config.checksums[f"{self.branch.name}/encoder.onnx"]
-        features = FeatureStore(branch.encoder, self.branch.encoder, checksum).features([example.image for example in valid])
+        branch, checksum = (
+            self.model.branches[self.branch.name],
+            self.model.config.checksums[f"{self.branch.name}/encoder.onnx"],
+        )
+        features = FeatureStore(branch.encoder, self.branch.encoder, checksum).features(
+            [example.image for example in valid]
+        )
         return branch.read_features(features).scores
 
 
@@ -57,14 +62,18 @@ def _members(models: Sequence[Model]) -> list[_Member]:
     for model in models:
         for branch in model.config.branches:
             name = model.folder.path.resolve().name if len(model.config.branches) == 1 else branch.name
-            name = "".join(letter if letter.isalnum() or letter == "-" else "_" for letter in name).strip("-") or "model"
+            name = (
+                "".join(letter if letter.isalnum() or letter == "-" else "_" for letter in name).strip("-") or "model"
+            )
             while name in members or name == "captioner":
                 name += "_"
             members[name] = _Member(name, model, branch)
     return list(members.values())
 
 
-def _search(members: list[_Member], valid: list[Example], methods: Sequence[Combination], keep_all: bool) -> list[Candidate]:
+def _search(
+    members: list[_Member], valid: list[Example], methods: Sequence[Combination], keep_all: bool
+) -> list[Candidate]:
     vocabulary = Vocabulary([member.branch.cuis for member in members])
     truth = Truth.of(Labels(vocabulary.cuis, (example.cuis for example in valid)))
     scores, choices = [], []
@@ -77,7 +86,9 @@ def _search(members: list[_Member], valid: list[Example], methods: Sequence[Comb
         for picked in combinations(range(len(members)), size):
             own_scores, own_choices = [scores[at] for at in picked], [choices[at] for at in picked]
             for how in methods if size > 1 else ("union",):
-                rule = fit_rule("expected-f1", np.mean(own_scores, 0), truth, vocabulary.cuis) if how == "mean" else None
+                rule = (
+                    fit_rule("expected-f1", np.mean(own_scores, 0), truth, vocabulary.cuis) if how == "mean" else None
+                )
                 chosen = combine(own_scores, own_choices, how, rule, vocabulary.cuis)[1]
                 names = tuple(members[at].name for at in picked)
                 candidates.append(Candidate(names, how, truth.f1(chosen), truth.micro_f1(chosen), rule))
@@ -86,11 +97,15 @@ def _search(members: list[_Member], valid: list[Example], methods: Sequence[Comb
 
 def _assemble(folder: Path, members: list[_Member], best: Candidate) -> None:
     """The first model that has a captioner gives it. Its branch comes along, if only for that."""
-    speaker = next((each for each in members if (own := each.model.config.captioner) and own.branch == each.branch.name), None)
+    speaker = next(
+        (each for each in members if (own := each.model.config.captioner) and own.branch == each.branch.name), None
+    )
     kept = [member for member in members if member.name in best.members or member is speaker]
     captioner, taught, names = None, {}, {}
     for member in kept:
-        shutil.copytree(member.model.folder.path / member.branch.name, folder / member.name, copy_function=shutil.copyfile)
+        shutil.copytree(
+            member.model.folder.path / member.branch.name, folder / member.name, copy_function=shutil.copyfile
+        )
         names |= member.model.config.names
         own = (concept for concept in member.model.config.taught if concept.branch == member.branch.name)
         taught |= {concept.cui: concept.model_copy(update={"branch": member.name}) for concept in own}

@@ -77,10 +77,15 @@ class FeatureStore:
         keep = _make_room(len(sources) * self.width * 4)
         batches = ordered_map(self._encode, batched(sources.values(), _BATCH_SIZE))
         batches = track(batches, "Encoding images", -(-len(sources) // _BATCH_SIZE))
-        for blocks, digests in zip(batched(batches, _SHARD_IMAGES // _BATCH_SIZE), batched(sources, _SHARD_IMAGES), strict=True):
+        for blocks, digests in zip(
+            batched(batches, _SHARD_IMAGES // _BATCH_SIZE), batched(sources, _SHARD_IMAGES), strict=True
+        ):
             features = np.concatenate(blocks)
             if keep:  # a cache that cannot be written only costs time
-                with suppress(OSError, SafetensorError), atomic_file(self._folder / f"{uuid.uuid4().hex}.safetensors") as file:
+                with (
+                    suppress(OSError, SafetensorError),
+                    atomic_file(self._folder / f"{uuid.uuid4().hex}.safetensors") as file,
+                ):
                     save_file({"features": features}, file, {"digests": " ".join(digests)})
             yield digests, features
 

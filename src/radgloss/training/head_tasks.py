@@ -54,7 +54,9 @@ class _HeadTask:
         return inputs.float()
 
     def rates(self, schedule: Schedule) -> list[tuple[nn.Parameter, float]]:
-        return [(weight, schedule.learning_rate) for name in self.names for weight in self.heads.heads[name].parameters()]
+        return [
+            (weight, schedule.learning_rate) for name in self.names for weight in self.heads.heads[name].parameters()
+        ]
 
     def _loaded(self, side: str, plans: Sequence[tuple[np.ndarray, np.random.Generator | None]]) -> Iterator[Batch]:
         return ordered_map(lambda plan: Batch(plan[0], self.inputs(side, *plan)), plans)
@@ -101,7 +103,12 @@ class CachedFeatureTask(_HeadTask):
     label = "Heads"
 
     def __init__(
-        self, heads: Heads, names: Sequence[str], targets: dict[str, Targets], preset: Preset, features: dict[str, np.ndarray]
+        self,
+        heads: Heads,
+        names: Sequence[str],
+        targets: dict[str, Targets],
+        preset: Preset,
+        features: dict[str, np.ndarray],
     ) -> None:
         super().__init__(heads, names, targets, preset)
         self.module, self._features = heads, features
@@ -114,7 +121,12 @@ class FineTuningTask(_HeadTask):
     label = "Encoder"
 
     def __init__(
-        self, heads: Heads, targets: dict[str, Targets], preset: Preset, encoder: Encoder, images: dict[str, list[Source]]
+        self,
+        heads: Heads,
+        targets: dict[str, Targets],
+        preset: Preset,
+        encoder: Encoder,
+        images: dict[str, list[Source]],
     ) -> None:
         assert preset.tuning
         self.tuning = preset.tuning

@@ -100,7 +100,9 @@ class Trainer:
         batches = islice(self.task.batches(self.schedule.batch_size, np.random.default_rng([self.seed, epoch])), count)
         self.task.module.train()
         losses = []
-        for step, batch in enumerate(track(batches, f"{self.task.label}, epoch {epoch + 1} of {self.epochs}", count), first):
+        for step, batch in enumerate(
+            track(batches, f"{self.task.label}, epoch {epoch + 1} of {self.epochs}", count), first
+        ):
             losses.append(self.step(batch, rate_factor(self.schedule, step, int(self.steps), epoch)))
             if self.schedule.averaging:
                 decay = min(self.schedule.averaging, (1 + step) / (10 + step))

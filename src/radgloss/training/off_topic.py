@@ -17,7 +17,9 @@ def _colour(random: Generator) -> list[int]:
 
 
 def _canvas(random: Generator) -> np.ndarray:
-    return np.full((_SIDE, _SIDE, 3), [(255, 255, 255), (0, 0, 0), _colour(random)][random.choice([0, 0, 1, 2])], np.uint8)
+    return np.full(
+        (_SIDE, _SIDE, 3), [(255, 255, 255), (0, 0, 0), _colour(random)][random.choice([0, 0, 1, 2])], np.uint8
+    )
 
 
 def _noise(random: Generator) -> np.ndarray:
@@ -55,7 +57,9 @@ def _shapes(random: Generator) -> np.ndarray:
         if random.random() < 0.5:
             cv2.fillPoly(drawing, [corners], _colour(random), cv2.LINE_AA)
         else:
-            cv2.rectangle(drawing, corners[0].tolist(), corners[1].tolist(), _colour(random), int(random.choice([-1, 2])))
+            cv2.rectangle(
+                drawing, corners[0].tolist(), corners[1].tolist(), _colour(random), int(random.choice([-1, 2]))
+            )
     return drawing
 
 
@@ -64,7 +68,9 @@ def drawn(count: int) -> list[Source]:
     for number in range(count):
         pixels = (_noise, _page, _chart, _shapes)[number % 4](random)
         grey = random.random() < 0.5
-        sources.append(Source(f"drawn-{number}", None, cv2.imencode(".png", pixels[..., 0] if grey else pixels)[1].tobytes()))
+        sources.append(
+            Source(f"drawn-{number}", None, cv2.imencode(".png", pixels[..., 0] if grey else pixels)[1].tobytes())
+        )
     return sources
 
 

@@ -112,7 +112,7 @@ def resolve_preset(name: str, changes: Mapping[str, Any] | None = None) -> Prese
     if name not in _tables():
         raise UsageError(f"unknown preset {name!r}; choose from {', '.join(_tables())}")
     table, wanted = _tables()[name], merged({}, changes or {})
-    if "name" in (encoder := wanted.get("encoder") or {}) and "blocks" not in encoder:
+    if isinstance(encoder := wanted.get("encoder"), Mapping) and "name" in encoder and "blocks" not in encoder:
         table = merged(table, {"encoder.blocks": None})  # a block count belongs to the encoder that it was set for
     try:
         return Preset.model_validate(merged(table, wanted))

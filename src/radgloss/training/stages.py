@@ -1,6 +1,7 @@
 """The stages of one training run, each of which adds to the model folder."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -36,30 +37,33 @@ from radgloss.training.targets import Targets, concept_names, evidence_names
 BRANCH = "main"
 _SAMPLE_IMAGES = 128
 _BACKGROUND_IMAGES = 256
+_LEAST_FOR_DOMAIN_CHECK = 400
 
 
 class TrainingRun:
     def __init__(
-        self, preset: Preset, splits: Splits, off_topic: list[Source], with_concepts: bool, device: torch.device, checkpoints: Path
+        self,
+        preset: Preset,
+        splits: Splits,
+        off_topic: list[Source],
+        with_concepts: bool,
+        device: torch.device,
+        checkpoints: Path,
     ) -> None:
-        self.preset, self.splits, self.device, self._checkpoints = preset, splits, device, checkpoints
+        self.preset, self.device, self._checkpoints = preset, device, checkpoints
         self.cuis = concept_names(splits.train, preset.least_examples) if with_concepts else []
         self.words = evidence_names(splits.train, preset.captioner.most_words) if preset.captioner else []
         self._check_trainable()
-        self.images = {
-            "train": [example.image for example in splits.train] + off_topic,
-            "valid": [example.image for example in splits.valid],
-        }
-        self.targets = {
-            "train": Targets(splits.train, len(off_topic), self.cuis, self.words),
-            "valid": Targets(splits.valid, 0, self.cuis, self.words),
-        }
+        self._off_topic = off_topic
+        self._use(splits)
         self.curves: dict[str, History] = {}
         self.features: dict[str, np.ndarray] = {}
         self._fitted: list[str] = []
         digests = list(ordered_map(Source.digest, self.images["train"] + self.images["valid"]))
         labels = [(example.caption, example.cuis) for example in splits.train + splits.valid]
-        self._key = text_digest(digests, labels, self.cuis, self.words, preset.encoder, preset.head, preset.loss, preset.seed)
+        self._key = text_digest(
+            digests, labels, self.cuis, self.words, preset.encoder, preset.head, preset.loss, preset.seed
+        )
 
         torch.manual_seed(preset.seed)
         self.encoder = Encoder(preset.encoder)
@@ -67,6 +71,17 @@ class TrainingRun:
         for name, head in self.heads.heads.items():
             if isinstance(head, FeedForward | KClipMed):
                 head.start_at(torch.from_numpy(self.targets["train"].labels[name].frequencies()))
+
+    def _use(self, splits: Splits) -> None:
+        self.splits = splits
+        self.images = {
+            "train": [example.image for example in splits.train] + self._off_topic,
+            "valid": [example.image for example in splits.valid],
+        }
+        self.targets = {
+            "train": Targets(splits.train, len(self._off_topic), self.cuis, self.words),
+            "valid": Targets(splits.valid, 0, self.cuis, self.words),
+        }
 
     def _check_trainable(self) -> None:
         needs_concepts = not self.words or (self.preset.tuning and not self.preset.tuning.joint)
@@ -103,6 +118,9 @@ class TrainingRun:
         task = FineTuningTask(self.heads, self.targets, self.preset, self.encoder, self.images)
         self._fit(task, self.preset.tuning.schedule, self.preset.tuning)
         self._fitted = list(task.names)
+        if not self.words:  # at most the domain check is left to fit, and a sample will do for that
+            rows = self._spread_out(max(_LEAST_FOR_DOMAIN_CHECK, len(self.splits.train) // 10))
+            self._use(replace(self.splits, train=[self.splits.train[row] for row in rows]))
 
     def encode(self, folder: Path) -> bool:
         """Exports the encoder, and takes features from that graph, as inference will. True if bfloat16 is safe."""
@@ -110,7 +128,9 @@ class TrainingRun:
         file = folder / BRANCH / "encoder.onnx"
         reduced_precision = export_encoder(self.encoder, self._sample_pixels(), file, self.preset.int8)
         if self.device.type == "cpu" or self.preset.int8:
-            store = FeatureStore(OnnxGraph(file, ["features"], reduced_precision), self.preset.encoder, file_digest(file))
+            store = FeatureStore(
+                OnnxGraph(file, ["features"], reduced_precision), self.preset.encoder, file_digest(file)
+            )
         else:
             graph = TorchGraph(EncoderGraph(self.encoder), self.device, ["features"], reduced_precision)
             store = FeatureStore(graph, self.preset.encoder, file_digest(file))
@@ -170,7 +190,9 @@ class TrainingRun:
         examples = [*self.splits.train, *extra_text]
         lexicon = build_lexicon(self.words, [example.caption for example in examples if example.caption])
         table = WordTable(lexicon)
-        train = Sentences(examples, self._outputs("train", "embedding", slice(len(self.splits.train))), table, self.cuis)
+        train = Sentences(
+            examples, self._outputs("train", "embedding", slice(len(self.splits.train))), table, self.cuis
+        )
         valid = Sentences(self.splits.valid, self._outputs("valid", "embedding"), table, self.cuis)
         torch.manual_seed(self.preset.seed)
         decoder = CompactDecoder(settings.decoder, self.encoder.width, len(self.cuis), len(lexicon.words))
@@ -192,5 +214,9 @@ class TrainingRun:
         calibration = fit_calibration(logits, truth)
         grounding = fit_grounding(table, probabilities(logits, calibration), truth)
         return CaptionerConfig(
-            branch=BRANCH, decoder=settings.decoder, decoding=settings.decoding, calibration=calibration, grounding=grounding
+            branch=BRANCH,
+            decoder=settings.decoder,
+            decoding=settings.decoding,
+            calibration=calibration,
+            grounding=grounding,
         )

@@ -42,7 +42,9 @@ def caption_words(example: Example) -> list[str] | None:
 
 def _frequent(counts: Counter[str], least: int, images: int) -> list[str]:
     least = min(least, 1 + images // 100)  # a small corpus cannot spare its rare labels
-    return sorted((label for label, count in counts.items() if count >= least), key=lambda label: (-counts[label], label))
+    return sorted(
+        (label for label, count in counts.items() if count >= least), key=lambda label: (-counts[label], label)
+    )
 
 
 def concept_names(train: Sequence[Example], least: int) -> list[str]:

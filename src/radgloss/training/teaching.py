@@ -31,7 +31,9 @@ def _discriminant(examples: np.ndarray, background: np.ndarray) -> np.ndarray:
 def _from_examples(examples: np.ndarray, background: np.ndarray) -> tuple[np.ndarray, float]:
     """Fitted scores flatter the examples, so the bar is set from each one's score when it is left out."""
     direction = _discriminant(examples, background)
-    held_out = [examples[at] @ _discriminant(np.delete(examples, at, 0), background) for at in range(min(len(examples), 20))]
+    held_out = [
+        examples[at] @ _discriminant(np.delete(examples, at, 0), background) for at in range(min(len(examples), 20))
+    ]
     others = background @ direction
     halfway = (np.mean(held_out) + np.median(others)) / 2
     return direction, float(max(halfway, min(np.quantile(others, 1 - _BACKGROUND_PASSED), np.median(held_out))))
@@ -40,7 +42,9 @@ def _from_examples(examples: np.ndarray, background: np.ndarray) -> tuple[np.nda
 def _from_name(model: Model, branch: Branch, name: str, background: np.ndarray) -> tuple[np.ndarray, float]:
     spec = branch.config.encoder
     if not spec.name.startswith("open_clip/") or spec.pooling != "cls":
-        raise UsageError(f"{model.folder.path}: its encoder has no text side, so give at least {_LEAST_EXAMPLES} example images")
+        raise UsageError(
+            f"{model.folder.path}: its encoder has no text side, so give at least {_LEAST_EXAMPLES} example images"
+        )
     require_extra("train", "Teaching by name", "torch", "open_clip")
     from radgloss.networks.encoders import text_direction
     from radgloss.runtime.torch_engine import load_heads
@@ -69,7 +73,12 @@ def teach(model: Model, cui: str, name: str, examples: Sequence[PathLike], out: 
     concept = TaughtConcept(cui=cui, branch=branch.config.name, weights=(slope * direction).tolist(), bias=-slope * bar)
     with atomic_folder(out) as folder:
         shutil.copytree(model.folder.path, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        seal(folder, model.config.model_copy(update={"taught": [*model.config.taught, concept], "names": model.config.names | {cui: name}}))
+        seal(
+            folder,
+            model.config.model_copy(
+                update={"taught": [*model.config.taught, concept], "names": model.config.names | {cui: name}}
+            ),
+        )
         with (folder / "README.md").open("a", encoding="utf-8") as card:
             source = f"{len(embeddings)} examples" if examples else "its name"
-            card.write(f"\n{cui} ({name}) was added afterwards, from {source}. Its score is not calibrated, and not in the tables.\n")
+            card.write(f"\n{cui} ({name}) was added afterwards, from {source}. Its score is not calibrated.\n")

@@ -1,0 +1,198 @@
+"""The model-backed metrics, on small random networks of the official architectures."""
+
+import io
+import json
+import sys
+from types import SimpleNamespace
+
+import bert_score
+import numpy as np
+import pytest
+import sentencepiece
+import torch
+import transformers as hf
+from nltk.translate.meteor_score import single_meteor_score
+from PIL import Image
+from safetensors.torch import save_file
+from support import run, scene, write_csv
+from tokenizers.pre_tokenizers import ByteLevel
+
+import radgloss
+from radgloss.corpus.tables import read_table
+from radgloss.scoring import meteor
+from radgloss.scoring.overlap import clean
+
+REFERENCES = [
+    "Axial CT of the liver showing a 3 cm abscess.",
+    "Chest X-ray, normal.",
+    "MRI of the knee " * 213,
+    "Scan.",
+]
+PREDICTED = ["CT shows the liver.", "Chest X-ray, normal.", "Sagittal MRI of the left knee.", ""]
+SHAPE = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 64}
+
+
+def score(folder, metrics, predicted=PREDICTED, references=REFERENCES, **options):
+    mine, truth = (
+        write_csv(folder / name, ["ID", "Caption"], [(f"i{at}", text) for at, text in enumerate(texts)])
+        for name, texts in (("run.csv", predicted), ("truth.csv", references))
+    )
+    scores = radgloss.evaluate(mine, truth, metrics=metrics, images=folder, **{"exact": True} | options).runs[0].scores
+    return [scores[metric] for metric in metrics]
+
+
+def numbered(tokens):
+    return {token: number for number, token in enumerate(tokens)}
+
+
+@pytest.fixture(scope="module")
+def deberta(tmp_path_factory):
+    torch.manual_seed(0)
+    folder, vocabulary = (
+        tmp_path_factory.mktemp("metric"),
+        numbered(["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", *sorted(ByteLevel.alphabet())]),
+    )
+    hf.DebertaTokenizer(vocab=vocabulary, merges=[], model_max_length=512).save_pretrained(folder)
+    attention = {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "position_biased_input": False}
+    hf.DebertaModel(
+        hf.DebertaConfig(vocab_size=len(vocabulary), initializer_range=0.2, **attention, **SHAPE)
+    ).save_pretrained(folder)
+    return str(folder)
+
+
+def assert_matches_bert_score(folder, model, layer, predicted, references):
+    names, options = (
+        ["bertscore", "bertscore_recall", "bertscore_2024"],
+        {"models": {"bertscore": model}, "layer": layer},
+    )
+    ours = score(folder, names, predicted, references, **options)
+    cleaned = [[clean(text) for text in side] for side in (predicted, references)]
+    with_idf, plain = (
+        bert_score.score(*cleaned, model_type=model, num_layers=layer, idf=idf, batch_size=1, nthreads=0)
+        for idf in (True, False)
+    )
+    for mine, theirs in zip(ours, (with_idf[2], with_idf[1], plain[2]), strict=True):
+        assert np.allclose(mine.per_image, theirs, atol=1e-4)
+        assert (mine.settings["model"], mine.settings["layer"], mine.settings["official_model"]) == (
+            model,
+            layer,
+            False,
+        )
+    return ours[0].value
+
+
+def test_bertscore_on_deberta(tmp_path, deberta):
+    assert_matches_bert_score(tmp_path, deberta, 2, PREDICTED[:3], REFERENCES[:3])
+
+
+def test_bertscore_on_real_weights_and_captions(tmp_path, data):
+    captions = [row.caption for row in read_table(data / "roco-mini/valid_captions.csv").rows[:48]]
+    model = "distilbert/distilbert-base-uncased"
+    exact = assert_matches_bert_score(tmp_path, model, 5, captions[:24], captions[24:])
+    [fast] = score(tmp_path, ["bertscore"], captions[:24], captions[24:], models={"bertscore": model}, exact=False)
+    assert fast.value == pytest.approx(exact, abs=1e-3)
+
+
+def test_medbertscore_differs_only_where_there_are_entities(tmp_path, deberta):
+    texts = [*PREDICTED, "it is so"], [*REFERENCES, "so it was"]
+    models = dict.fromkeys(("bertscore", "medbertscore"), deberta)
+    plain, medical = score(tmp_path, ["bertscore_2024", "medbertscore"], *texts, models=models)
+    assert medical.per_image[[1, 3, 4]] == pytest.approx([1, 0, plain.per_image[4]], abs=1e-5)
+    assert abs(medical.per_image[0] - plain.per_image[0]) > 1e-4
+    assert medical.settings["approximate"]
+
+
+@pytest.mark.parametrize("metric", ["bleurt", "clinicalbleurt"])
+def test_bleurt_is_the_network_on_reference_then_candidate(tmp_path, metric):
+    folder, model = tmp_path / "bleurt", io.BytesIO()
+    texts = [clean(text) for text in REFERENCES + PREDICTED]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts),
+        model_writer=model,
+        vocab_size=34,
+        control_symbols=["[CLS]", "[SEP]"],
+        minloglevel=2,
+    )
+    config = hf.RemBertConfig(vocab_size=34, input_embedding_size=16, num_labels=1, initializer_range=0.3, **SHAPE)
+    network = hf.RemBertForSequenceClassification(config).eval()
+    folder.mkdir()
+    (folder / "spm.model").write_bytes(model.getvalue())
+    (folder / "config.json").write_text(json.dumps(config.to_dict() | {"embedding_size": 16, "model_type": "bleurt"}))
+    weights = {
+        name.replace("rembert", "bleurt").replace("embedding_hidden_mapping_in", "embedding_projection"): value
+        for name, value in network.state_dict().items()
+    }
+    save_file(weights, folder / "model.safetensors")
+    [ours] = score(tmp_path, [metric], models={metric: str(folder)})
+
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    first = [pieces["[CLS]"], *pieces.encode(texts[0]), pieces["[SEP]"]]
+    second = [*pieces.encode(texts[4]), pieces["[SEP]"]]
+    segments = torch.tensor([[0] * len(first) + [1] * len(second)])
+    expected = network(torch.tensor([first + second]), token_type_ids=segments).logits.item()
+    assert ours.per_image[[0, 3]] == pytest.approx([expected, 0], abs=1e-4)
+    assert np.isfinite(ours.per_image).all()
+
+
+def test_clipscore_follows_its_paper(tmp_path):
+    torch.manual_seed(0)
+    letters = sorted(ByteLevel.alphabet())
+    vocabulary = numbered([*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"])
+    text = SHAPE | {"vocab_size": 514, "bos_token_id": 512, "eos_token_id": 513}
+    network = hf.CLIPModel(
+        hf.CLIPConfig(text_config=text, vision_config=SHAPE | {"image_size": 32, "patch_size": 8}, projection_dim=2)
+    )
+    sizes = {"size": {"shortest_edge": 32}, "crop_size": 32}
+    processor = hf.CLIPProcessor(hf.CLIPImageProcessor(**sizes), hf.CLIPTokenizer(vocab=vocabulary, merges=[]))
+    images = [Image.fromarray(scene(seed)).convert("RGB") for seed in range(4)]
+    for at, image in enumerate(images):
+        image.save(tmp_path / f"i{at}.png")
+    prompts = [f"A photo depicts {text}" for text in PREDICTED + REFERENCES]
+    inputs = processor(text=prompts, images=images, padding=True, truncation=True, max_length=77, return_tensors="pt")
+    with torch.no_grad():
+        outputs = network.eval()(**inputs)
+        if outputs.logits_per_image[0, 0] < 0:  # so that not every score is clipped to zero
+            network.visual_projection.weight.neg_()
+            outputs = network(**inputs)
+    for part in (network, processor):
+        part.save_pretrained(tmp_path / "clip")
+    mine, theirs = outputs.text_embeds.split(4)
+    to_image, to_reference = (
+        torch.cosine_similarity(mine, other).clamp(min=0)[:3] for other in (outputs.image_embeds, theirs)
+    )
+    plain, referenced = score(tmp_path, ["clipscore", "refclipscore"], models={"clipscore": str(tmp_path / "clip")})
+    assert plain.per_image == pytest.approx([*2.5 * to_image.numpy(), 0], abs=1e-4)
+    assert referenced.per_image == pytest.approx([*2 / (0.4 / to_image + 1 / to_reference).numpy(), 0], abs=1e-4)
+
+
+def test_meteor_matches_nltk(tmp_path, monkeypatch):
+    """WordNet is a separate download, so both sides use a thesaurus of one entry."""
+    lemmas = [SimpleNamespace(name=lambda word=word: word) for word in ("liver", "abscess")]
+    thesaurus = SimpleNamespace(synsets=lambda word: [SimpleNamespace(lemmas=lambda: lemmas)] * (word == "liver"))
+    monkeypatch.setattr(meteor, "wordnet", thesaurus)
+    pairs = zip(REFERENCES, PREDICTED, strict=True)
+    expected = [
+        single_meteor_score(clean(theirs).split(), clean(mine).split(), wordnet=thesaurus) for theirs, mine in pairs
+    ]
+    assert score(tmp_path, ["meteor"])[0].per_image == pytest.approx(expected)
+
+
+def test_a_medcat_pack_replaces_the_built_in_linker(tmp_path, monkeypatch):
+    def get_entities(text):
+        return {"entities": {0: {"start": 0, "end": 2, "cui": "C1" if "CT" in text else f"C{len(text)}"}}}
+
+    pack = SimpleNamespace(load_model_pack=lambda path: SimpleNamespace(get_entities=get_entities))
+    monkeypatch.setitem(sys.modules, "medcat", SimpleNamespace(__spec__=True))
+    monkeypatch.setitem(sys.modules, "medcat.cat", SimpleNamespace(CAT=pack))
+    [result] = score(tmp_path, ["umls_f1"], medcat=tmp_path / "pack.zip")
+    assert result.per_image.tolist() == [1, 1, 0, 0]
+    assert result.settings == {"entities": "MedCAT, pack.zip", "approximate": False}
+
+
+def test_a_model_that_cannot_be_had_is_never_substituted(tmp_path):
+    table = write_csv(tmp_path / "t.csv", ["ID", "Caption"], [("a", "CT")])
+    missing = run(
+        "evaluate", table, "--truth", table, "--metrics", "bertscore", "--metric-model", f"bertscore={tmp_path}"
+    )
+    assert (missing.code, missing.out) == (2, "")
+    assert "no hub id" in run("evaluate", table, "--truth", table, "--metrics", "clinicalbleurt").err

@@ -1,0 +1,100 @@
+"""Every preset is trained, exported, reloaded, run and explained, on a tiny network of its own architecture."""
+
+import json
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+import transformers
+from safetensors.torch import save_file
+from support import TINY_VIT, phantom, run
+
+import radgloss
+from radgloss.errors import UsageError
+from radgloss.runtime.model import Model
+from radgloss.runtime.torch_engine import TorchEngine
+from radgloss.training.presets import parse_changes, preset_names, resolve_preset
+from radgloss.training.teaching import teach
+
+PICTURES = [phantom(number)[0] for number in range(200, 204)]
+
+
+def tiny_transformers_vit(folder):
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    transformers.ViTModel(transformers.ViTConfig(image_size=32, patch_size=8, **shape)).save_pretrained(folder)
+    transformers.ViTImageProcessor().save_pretrained(folder)
+    return {"name": str(folder), "size": 32}
+
+
+def tiny_open_clip(folder):
+    """As in BiomedCLIP, the image side is a timm transformer with a linear projection."""
+    vision = {"timm_model_name": "test_vit", "timm_pool": "", "timm_proj": "linear", "image_size": 160}
+    config = {"embed_dim": 16, "vision_cfg": vision, "text_cfg": {"width": 16, "heads": 1, "layers": 1}}
+    folder.mkdir()
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
+    return {"name": f"open_clip/local-dir:{folder}", "size": 160}
+
+
+def tiny_encoder(name, folder):
+    random = {"pretrained": False, "size": 64}
+    if "densenet" in name:
+        return random | {"options": {"block_config": [1, 1], "growth_rate": 8}}
+    if "efficientnet" in name:
+        return random | {"name": "timm/test_efficientnet"}
+    if "swin" in name:
+        return random | {"options": {"depths": [2, 1], "num_heads": [1, 2], "embed_dim": 16, "window_size": 4}}
+    if name.startswith("open_clip/"):
+        return tiny_open_clip(folder)
+    return TINY_VIT if name.startswith("timm/") else tiny_transformers_vit(folder)
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_preset(name, corpus, tmp_path):
+    torch.manual_seed(0)
+    preset = resolve_preset(name)
+    changes = {"encoder": tiny_encoder(preset.encoder.name, tmp_path / "encoder"), "schedule.epochs": 2}
+    if preset.tuning:
+        changes |= {"tuning.schedule": {"epochs": 3, "batch_size": 8}}
+    if preset.captioner:
+        changes |= {"captioner.decoder": {"width": 16, "word_width": 8}, "captioner.schedule.epochs": 1}
+    radgloss.train(corpus, tmp_path / "trained", name, changes)
+    if (tmp_path / "encoder").exists() and name != "biomedclip":
+        (tmp_path / "encoder").rename(tmp_path / "gone")
+    model = radgloss.load((tmp_path / "trained").rename(tmp_path / "moved"))
+
+    curve = next(iter(json.loads((tmp_path / "moved/training.json").read_text())["curves"].values()))
+    assert curve[-1]["train-loss"] < curve[0]["train-loss"]
+    described = list(model.describe(PICTURES, force=True))
+    assert all(bool(each.caption) == bool(preset.captioner) for each in described)
+    if preset.torch_weights:
+        in_torch = Model(model.folder, TorchEngine(model.folder, "cpu")).describe(PICTURES, force=True)
+        assert all(ours.embedding @ theirs.embedding > 0.98 for ours, theirs in zip(described, in_torch, strict=True))
+    for method in ("cam", "gradcam") if preset.torch_weights else ("cam",):
+        values = radgloss.heat_map(model, PICTURES[3], model.cuis[0], method, force=True).values
+        assert values.shape == (64, 64) and np.ptp(values) > 0
+    if name == "biomedclip":
+        teach(model, "C0000002", "pneumothorax", [], tmp_path / "taught")
+        assert radgloss.heat_map(radgloss.load(tmp_path / "taught"), PICTURES[0], "pneumothorax", force=True).score < 1
+
+
+def test_flags_override_a_file_which_overrides_the_preset(tmp_path):
+    (tmp_path / "mine.toml").write_text("rule = 'per-concept'\n[encoder]\nsize = 100\n[loss]\nkind = 'asymmetric'\n")
+    preset = resolve_preset("efficientnet-b3", parse_changes(tmp_path / "mine.toml", ["encoder.size=160"]))
+    assert (preset.rule, preset.encoder.size, preset.encoder.pooling) == ("per-concept", 160, "gem")
+    assert (preset.loss.kind, preset.loss.smoothing) == ("asymmetric", 0.1)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [("encoder.sise=1", "encoder.sise: unknown key"), ("encoder=3", "encoder"), ("rule=x", "rule")]
+)
+def test_a_wrong_field_is_an_error(change, cause):
+    with pytest.raises(UsageError, match=cause):
+        resolve_preset("fast", parse_changes(None, [change]))
+
+
+def test_the_command_lists_them_all():
+    listing = run("presets").out
+    assert all(name in listing for name in preset_names())
+    assert json.loads(run("presets", "kclipmed-swin").out)["head"]["k"] == 32
