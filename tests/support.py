@@ -29,6 +29,7 @@ SPOT = "C0000001"
 TINY_VIT = {"name": "timm/test_vit", "size": 32, "pretrained": False, "options": {"patch_size": 8, "depth": 2}}
 TINY_FAST = {
     "encoder": TINY_VIT,
+    "int8": False,
     "schedule.epochs": 25,
     "captioner.decoder": {"width": 32, "word_width": 16},
     "captioner.schedule": {"epochs": 12, "learning_rate": 0.02},

@@ -23,7 +23,9 @@ def test_asymmetric_loss_matches_timm():
     torch.manual_seed(0)
     logits, truth = 3 * torch.randn(8, 20), (torch.rand(8, 20) < 0.2).float()
     theirs = AsymmetricLossMultiLabel(gamma_neg=4, gamma_pos=0, clip=0.05)(logits, truth)
-    assert concept_loss(logits, truth, Loss(kind="asymmetric")).sum(1).mean().item() == pytest.approx(theirs.item(), rel=1e-4)
+    assert concept_loss(logits, truth, Loss(kind="asymmetric")).sum(1).mean().item() == pytest.approx(
+        theirs.item(), rel=1e-4
+    )
 
 
 @given(st.lists(st.floats(0.01, 0.99), min_size=4, max_size=4), st.floats(0.5, 0.99))

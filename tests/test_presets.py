@@ -60,7 +60,7 @@ def test_preset(name, corpus, tmp_path):
     if preset.captioner:
         changes |= {"captioner.decoder": {"width": 16, "word_width": 8}, "captioner.schedule.epochs": 1}
     radgloss.train(corpus, tmp_path / "trained", name, changes)
-    if (tmp_path / "encoder").exists() and name != "biomedclip":
+    if (tmp_path / "encoder").exists():
         (tmp_path / "encoder").rename(tmp_path / "gone")
     model = radgloss.load((tmp_path / "trained").rename(tmp_path / "moved"))
 
@@ -70,11 +70,13 @@ def test_preset(name, corpus, tmp_path):
     assert all(bool(each.caption) == bool(preset.captioner) for each in described)
     if preset.torch_weights:
         in_torch = Model(model.folder, TorchEngine(model.folder, "cpu")).describe(PICTURES, force=True)
-        assert all(ours.embedding @ theirs.embedding > 0.98 for ours, theirs in zip(described, in_torch, strict=True))
+        least = 0.9 if preset.int8 else 0.98
+        assert all(ours.embedding @ theirs.embedding > least for ours, theirs in zip(described, in_torch, strict=True))
     for method in ("cam", "gradcam") if preset.torch_weights else ("cam",):
         values = radgloss.heat_map(model, PICTURES[3], model.cuis[0], method, force=True).values
         assert values.shape == (64, 64) and np.ptp(values) > 0
     if name == "biomedclip":
+        (tmp_path / "gone").rename(tmp_path / "encoder")  # its text side is not copied into the model
         teach(model, "C0000002", "pneumothorax", [], tmp_path / "taught")
         assert radgloss.heat_map(radgloss.load(tmp_path / "taught"), PICTURES[0], "pneumothorax", force=True).score < 1
 

@@ -64,6 +64,10 @@ def test_another_model_version_or_folder_is_refused(starter, trained, folder, tm
         radgloss.Index.build(folder, out, trained)
     with pytest.raises(UsageError, match="is not a radgloss index"):
         radgloss.Index.build(REAL_CT, folder, starter, overwrite=True)
+    (out / "notes.txt").touch()
+    with pytest.raises(UsageError, match=r"move out 1 other file \(notes.txt\)"):
+        radgloss.Index.build(folder, out, starter)
+    (out / "notes.txt").unlink()
     (out / "vectors.faiss").write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
         radgloss.Index(out).search(REAL_CT)

@@ -67,7 +67,7 @@ def test_a_split_keeps_each_patient_on_one_side(tmp_path):
 
 
 def test_a_resumed_run_equals_an_unbroken_one(corpus, tmp_path, monkeypatch):
-    changes = {"encoder": TINY_VIT, "tuning.blocks": 1, "tuning.schedule.epochs": 3, "captioner": False}
+    changes = {"encoder": TINY_VIT, "tuning.blocks": 1, "tuning.schedule.epochs": 3, "captioner": False, "int8": False}
     radgloss.train(corpus, tmp_path / "unbroken", "tuned", changes)
     train_epoch, epochs = loop.Trainer._train_epoch, []
 

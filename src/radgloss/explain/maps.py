@@ -71,10 +71,11 @@ def _gradient_map(model: Model, view: _View, cui: str) -> np.ndarray:
     from radgloss.explain.gradcam import grad_cam
     from radgloss.runtime.torch_engine import load_encoder, load_heads
 
-    encoder, heads = (part(model.folder, view.branch.config.name) for part in (load_encoder, load_heads))
+    name = view.branch.config.name
+    encoder, heads = load_encoder(model.folder, name), load_heads(model.folder, name)
     return grad_cam(
         encoder, lambda features: _logit(model, view.branch, cui, heads(features), torch.tensor)[0], view.square
-    )  # type: ignore[arg-type]
+    )
 
 
 def _class_map(model: Model, views: list[_View], cui: str, method: Method, shape: tuple[int, ...]) -> np.ndarray:

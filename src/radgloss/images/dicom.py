@@ -40,7 +40,7 @@ def _check_deflated_size(file: IO[bytes]) -> None:
 
 def read_header(file: IO[bytes], tags: list[str] | None = None) -> Dataset:
     _check_deflated_size(file)
-    return pydicom.dcmread(file, force=True, stop_before_pixels=True, specific_tags=tags)  # type: ignore[arg-type]
+    return pydicom.dcmread(file, force=True, stop_before_pixels=True, specific_tags=tags)
 
 
 def _with_transfer_syntax(dataset: Dataset) -> Dataset:
@@ -119,7 +119,7 @@ def read_dicom(file: IO[bytes], allow_truncated: bool) -> Picture:
         with suppress(InputError):  # reading in place trusts the stated encoding, which some files belie
             return _picture(file, header, frames)
         file.seek(0)
-    dataset = _with_transfer_syntax(pydicom.dcmread(file, force=True))  # type: ignore[arg-type]
+    dataset = _with_transfer_syntax(pydicom.dcmread(file, force=True))
     if allow_truncated:
         _fill_missing_pixels(dataset)
     return dataset_picture(dataset)

@@ -70,7 +70,7 @@ class Source:
     def digest(self) -> str:
         """Changes whenever the file's bytes do."""
         with self.open() as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
 
 
 @dataclass

@@ -19,8 +19,8 @@ class MedCat:
             raise InputError(f"{pack}: not a readable MedCAT pack ({error})") from error
 
     def entities(self, captions: Sequence[str]) -> list[list[Entity]]:
-        found = (
-            self._cat.get_entities(text)["entities"] if text.strip() else {}
-            for text in track(captions, "MedCAT", len(captions))
-        )
-        return [[Entity(each["start"], each["end"], each["cui"]) for each in entities.values()] for entities in found]
+        return [self._found_in(text) if text.strip() else [] for text in track(captions, "MedCAT", len(captions))]
+
+    def _found_in(self, text: str) -> list[Entity]:
+        found = self._cat.get_entities(text)["entities"].values()
+        return [Entity(each["start"], each["end"], each["cui"]) for each in found]

@@ -69,6 +69,7 @@ class Neighbours(nn.Module):
     """The nearest training images vote, weighted by similarity. Nothing is learned."""
 
     memory: Tensor
+    centroids: Tensor
     labels: Tensor  # each image's concept numbers, padded with one past the last
 
     def __init__(self, inputs: int, outputs: int, spec: HeadSpec) -> None:
@@ -79,17 +80,21 @@ class Neighbours(nn.Module):
     def remember(self, features: Tensor, labels: Tensor) -> None:
         self.register_buffer("memory", functional.normalize(features, dim=1))
         self.register_buffer("labels", labels)
+        sums = features.new_zeros(self.outputs + 1, features.shape[1])
+        for column in labels.T:
+            sums.index_add_(0, column, self.memory)
+        self.register_buffer("centroids", functional.normalize(sums[:-1], dim=1))
 
     def forward(self, features: Tensor) -> Tensor:
-        similarity, nearest = (functional.normalize(features, dim=1) @ self.memory.T).topk(
-            min(self.k, len(self.memory))
-        )
+        query = functional.normalize(features, dim=1)
+        similarity, nearest = (query @ self.memory.T).topk(min(self.k, len(self.memory)))
         labels = self.labels[nearest]
         weights = (similarity * 10).softmax(1)[..., None].expand_as(labels)
         votes = features.new_zeros(features.shape[0], self.outputs + 1).scatter_add(
             1, labels.flatten(1), weights.flatten(1)
         )
-        return votes[:, :-1].logit(1e-3)
+        # The centroids break ties, and keep a heat map from going blank when the vote is unanimous.
+        return votes[:, :-1].logit(1e-3) + 0.25 * query @ self.centroids.T
 
 
 _CONCEPT_HEADS = {
@@ -114,7 +119,7 @@ class Heads(nn.Module):
         self.reads_raw_features = spec.kind in ("linear", "three-layer", "kclip")
         self.heads = nn.ModuleDict({"domain": _compact(width, 1, HeadSpec(width=64))})
         if concepts:
-            self.heads["concepts"] = _CONCEPT_HEADS[spec.kind](width, concepts, spec)  # type: ignore[operator]
+            self.heads["concepts"] = _CONCEPT_HEADS[spec.kind](width, concepts, spec)
         if words:
             self.heads["words"] = _compact(width, words, HeadSpec())
 

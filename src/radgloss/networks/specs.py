@@ -13,22 +13,22 @@ class Settings(BaseModel):
 
 class EncoderSpec(Settings):
     name: str  # "timm/NAME", "open_clip/NAME", or a transformers id or folder
-    size: int = Field(224, ge=16, le=2048)
+    size: int = Field(default=224, ge=16, le=2048)
     steps: tuple[Step, ...] = ("white-border",)
     pooling: Literal["mean", "gem", "cls", "cls+mean"] = "mean"
-    blocks: int | None = Field(None, ge=1)  # keep only a vision transformer's first blocks
+    blocks: int | None = Field(default=None, ge=1)  # keep only a vision transformer's first blocks
     pretrained: bool = True
     options: dict[str, int | float | bool | str | list[int]] = {}  # passed to the library that builds it
 
 
 class HeadSpec(Settings):
     kind: Literal["compact", "linear", "three-layer", "kclip", "neighbours"] = "compact"
-    width: int = Field(512, ge=8)
-    dropout: float = Field(0.3, ge=0, lt=1)
-    k: int = Field(32, ge=1)  # concepts that kclip retrieves, or neighbours that vote
+    width: int = Field(default=512, ge=8)
+    dropout: float = Field(default=0.3, ge=0, lt=1)
+    k: int = Field(default=32, ge=1)  # concepts that kclip retrieves, or neighbours that vote
 
 
 class DecoderSpec(Settings):
-    width: int = Field(384, ge=8)
-    word_width: int = Field(192, ge=8)
-    dropout: float = Field(0.3, ge=0, lt=1)
+    width: int = Field(default=384, ge=8)
+    word_width: int = Field(default=192, ge=8)
+    dropout: float = Field(default=0.3, ge=0, lt=1)

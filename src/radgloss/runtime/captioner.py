@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from radgloss.corpus.vocabulary import modality_of
 from radgloss.corpus.words import sentence
 from radgloss.runtime.branch import probabilities
 from radgloss.runtime.config import CaptionerConfig
@@ -33,15 +32,20 @@ class Captioner:
         return {self._words[word]: float(chance) for word, chance in zip(words[likely], evidence[likely], strict=True)}
 
     def write(
-        self, embedding: np.ndarray, word_logits: np.ndarray, concepts: Sequence[Sequence[str]], grounded: bool
+        self,
+        embedding: np.ndarray,
+        word_logits: np.ndarray,
+        concepts: Sequence[Sequence[str]],
+        modalities: Sequence[str | None],
+        grounded: bool,
     ) -> list[str]:
-        """One caption an image, in agreement with the concepts that are shown beside it."""
+        """One caption an image, in agreement with its modality and the concepts that are shown beside it."""
         shown = np.zeros((len(concepts), len(self._concept_column) + 1), np.float32)
         shown[:, -1] = 1
         for row, cuis in enumerate(concepts):
             shown[row, [self._concept_column[cui] for cui in cuis if cui in self._concept_column]] = 1
         evidence = probabilities(word_logits, self.config.calibration)
-        guide = EvidenceGuide(self._table, self.config, evidence, [modality_of(cuis) for cuis in concepts], grounded)
+        guide = EvidenceGuide(self._table, self.config, evidence, modalities, grounded)
         state = self._context_graph(embedding=embedding, concepts=shown)["state"]
         sequences = beam_search(self._step, state, guide, self.config.decoding.beams, self.config.decoding.max_words)
         return [sentence([self._words[token] for token in tokens]) for tokens in sequences]

@@ -77,7 +77,7 @@ def combine(
         return np.maximum.reduce(scores), np.logical_or.reduce(choices)
     mean = sum(scores[1:], scores[0]) / len(scores)
     if how == "vote":
-        return mean, 2 * np.sum(choices, 0, np.int16) > len(choices)
+        return mean, np.stack(choices).sum(0, np.int16) > len(choices) // 2
     assert mean_rule
     return mean, choose(mean, mean_rule, cuis)
 

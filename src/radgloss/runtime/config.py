@@ -45,11 +45,11 @@ class BranchConfig(Settings):
 
 
 class Decoding(Settings):
-    beams: int = Field(4, ge=1, le=64)
-    max_words: int = Field(30, ge=2, le=200)
+    beams: int = Field(default=4, ge=1, le=64)
+    max_words: int = Field(default=30, ge=2, le=200)
     # A word earns evidence_weight * (its probability - break_even), on top of its log-probability.
-    evidence_weight: float = Field(14.0, ge=0)
-    break_even: float = Field(0.06, ge=0, le=1)
+    evidence_weight: float = Field(default=14.0, ge=0)
+    break_even: float = Field(default=0.06, ge=0, le=1)
 
 
 class Grounding(Settings):

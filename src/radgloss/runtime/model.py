@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from radgloss.corpus.vocabulary import modality_of
 from radgloss.errors import InputError, NotAnImageError, UsageError, require_extra
 from radgloss.files import PathLike
 from radgloss.images.picture import Picture
@@ -23,7 +24,7 @@ from radgloss.runtime.description import Concept, Description
 from radgloss.runtime.evidence import Lexicon
 from radgloss.runtime.folder import ModelFolder, open_folder
 from radgloss.runtime.graphs import Engine, OnnxEngine
-from radgloss.runtime.header import obey_header
+from radgloss.runtime.header import header_modality, obey_header
 from radgloss.threads import WORKERS, batched, ordered_map
 
 BATCH_SIZE = 16
@@ -182,13 +183,20 @@ class Model:
                     for column in best_first(scores[row], chosen[row])
                 ]
 
-    def _add_captions(self, descriptions: list[Description], readings: dict[str, Reading], options: Options) -> None:
+    def _add_captions(self, cases: Sequence[_Decoded], readings: dict[str, Reading], options: Options) -> None:
+        descriptions = [case.description for case in cases]
         rows = [row for row, each in enumerate(descriptions) if each.in_domain or options.force]
         if not rows or self.captioner is None:
             return
         reading, grounded = readings[self.captioner.config.branch], options.captions == "grounded"
         concepts = [[concept.cui for concept in descriptions[row].concepts] for row in rows]
-        captions = self.captioner.write(reading.embedding[rows], reading.word_logits[rows], concepts, grounded)
+        modalities = [
+            header_modality(cases[row].stated_modality) or modality_of(cuis)
+            for row, cuis in zip(rows, concepts, strict=True)
+        ]
+        captions = self.captioner.write(
+            reading.embedding[rows], reading.word_logits[rows], concepts, modalities, grounded
+        )
         for row, caption in zip(rows, captions, strict=True):
             descriptions[row].caption, descriptions[row].grounded = caption, grounded
             if options.searchable:
@@ -201,7 +209,7 @@ class Model:
             readings = self._read(readable)
             self._add_concepts(readable, readings, options.force)
             if options.only != "concepts":
-                self._add_captions([case.description for case in readable], readings, options)
+                self._add_captions(readable, readings, options)
             if options.only == "caption":
                 for case in readable:
                     case.description.concepts = []

@@ -1,5 +1,6 @@
 """The second engine: rebuilds a model folder's networks in PyTorch, for a GPU and for gradients."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,7 +25,8 @@ def _weights(folder: ModelFolder, name: str) -> dict[str, torch.Tensor]:
 
 def load_encoder(folder: ModelFolder, branch: str) -> Encoder:
     weights = _weights(folder, f"{branch}/encoder")
-    encoder = Encoder(next(each.encoder for each in folder.config.branches if each.name == branch), load_weights=False)
+    architecture = json.loads(folder.file(f"{branch}/architecture.json").read_bytes())
+    encoder = Encoder(next(each.encoder for each in folder.config.branches if each.name == branch), architecture)
     encoder.load_state_dict(weights)
     return encoder.eval()
 

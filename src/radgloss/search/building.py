@@ -10,7 +10,7 @@ from pathlib import Path
 from radgloss.corpus.examples import Example
 from radgloss.corpus.layouts import has_label_tables, read_corpus, split_named
 from radgloss.corpus.tables import read_table
-from radgloss.errors import InputError, UsageError
+from radgloss.errors import InputError, UsageError, counted
 from radgloss.files import PathLike, atomic_folder, text_digest
 from radgloss.images.series import Case, group_cases
 from radgloss.images.sources import Source, file_source, find_images, stored_in, with_distinct_ids, zip_sources
@@ -132,6 +132,8 @@ def build_index(paths: Sequence[PathLike], out: Path, model: Model, series: bool
     check_destination(out, overwrite=True, marker=MANIFEST, format_name=FORMAT)
     if any(Path(path).resolve().is_relative_to(out.resolve()) for path in paths):
         raise UsageError(f"{out}: holds the images; choose another output")
+    if foreign := {file.name for file in out.glob("[!.]*")} - {MANIFEST, RECORDS, VECTORS}:
+        raise UsageError(f"{out}: is about to be rewritten, so move out {counted(foreign, 'other file')}")
     updating = (out / MANIFEST).exists() and not overwrite
     if updating:
         check_same_model(out, manifest := read_manifest(out), model)

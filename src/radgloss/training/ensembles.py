@@ -13,7 +13,7 @@ from radgloss.corpus.layouts import read_corpus
 from radgloss.errors import InputError, UsageError
 from radgloss.files import PathLike, atomic_folder
 from radgloss.runtime.choice import Vocabulary, choose, combine
-from radgloss.runtime.config import BranchConfig, Combination, ModelConfig, Rule
+from radgloss.runtime.config import BranchConfig, Combination, ModelConfig, Rule, TaughtConcept
 from radgloss.runtime.folder import check_destination, seal
 from radgloss.runtime.model import Model, load
 from radgloss.training.card import write_card
@@ -44,6 +44,11 @@ class _Member:
     name: str
     model: Model
     branch: BranchConfig
+
+    @property
+    def writes_captions(self) -> bool:
+        captioner = self.model.config.captioner
+        return captioner is not None and captioner.branch == self.branch.name
 
     def scores(self, valid: Sequence[Example]) -> np.ndarray:
         """Training left these images' features in the cache, so only the heads run."""
@@ -97,11 +102,11 @@ def _search(
 
 def _assemble(folder: Path, members: list[_Member], best: Candidate) -> None:
     """The first model that has a captioner gives it. Its branch comes along, if only for that."""
-    speaker = next(
-        (each for each in members if (own := each.model.config.captioner) and own.branch == each.branch.name), None
-    )
+    speaker = next((each for each in members if each.writes_captions), None)
     kept = [member for member in members if member.name in best.members or member is speaker]
-    captioner, taught, names = None, {}, {}
+    captioner = None
+    taught: dict[str, TaughtConcept] = {}
+    names: dict[str, str] = {}
     for member in kept:
         shutil.copytree(
             member.model.folder.path / member.branch.name, folder / member.name, copy_function=shutil.copyfile

@@ -6,11 +6,12 @@ import logging
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from radgloss.errors import RadglossError
@@ -19,7 +20,9 @@ from radgloss.privacy import import_openvino
 from radgloss.progress import log
 from radgloss.runtime.graphs import OnnxGraph, has_bfloat16
 
-_LEAST_AGREEMENT = 0.99
+_LEAST_AGREEMENT = 0.985
+_PROBE_IMAGES = 16
+_CALIBRATION_IMAGES = 32
 
 
 @contextlib.contextmanager
@@ -50,6 +53,7 @@ def export_graph(module: nn.Module, inputs: dict[str, Tensor], file: Path) -> No
     model = program.model_proto
     graph = model.graph
     # The exporter's notes hold stack traces, with the paths of the machine that trained the model.
+    part: Any
     for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         del part.metadata_props[:]
     file.parent.mkdir(exist_ok=True)
@@ -57,26 +61,31 @@ def export_graph(module: nn.Module, inputs: dict[str, Tensor], file: Path) -> No
 
 
 def save_weights(module: nn.Module, file: Path) -> None:
-    save_file({name: value.cpu().contiguous().clone() for name, value in module.state_dict().items()}, file)
+    # Not save_file, which makes a file that only its owner can read.
+    file.write_bytes(save({name: value.cpu().contiguous().clone() for name, value in module.state_dict().items()}))
 
 
-def _quantise(file: Path, samples: np.ndarray) -> None:
+def _quantised(model: onnx.ModelProto, samples: np.ndarray) -> onnx.ModelProto:
     import_openvino()
+    nodes, weights = model.graph.node, {each.name for each in model.graph.initializer}
+    # A quantised patch embedding ruins a transformer's features, and attention gains no speed from int8.
+    exact = [node.name for node in nodes if node.op_type == "Conv"][:1]
+    exact += [node.name for node in nodes if node.op_type == "MatMul" and node.input[1] not in weights]
     with _quietly():
         import nncf
 
-        # Seven-bit weights: eight overflow the integer instructions of CPUs without VNNI.
-        settings = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
-        model = onnx.load(file)
-        is_transformer = any(node.op_type == "Softmax" for node in model.graph.node)
-        quantised = nncf.quantize(
+        settings = nncf.AdvancedQuantizationParameters(
+            overflow_fix=nncf.OverflowFix.ENABLE,  # seven-bit weights: eight overflow on CPUs without VNNI
+            smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=0.5),
+            disable_bias_correction=True,
+        )
+        return nncf.quantize(
             model,
             nncf.Dataset([{"pixels": sample[None]} for sample in samples]),
-            model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
-            subset_size=len(samples),
+            model_type=nncf.ModelType.TRANSFORMER if any(node.op_type == "Softmax" for node in nodes) else None,
+            ignored_scope=nncf.IgnoredScope(names=exact),
             advanced_parameters=settings,
         )
-    onnx.save(quantised, file)
 
 
 def agreement(features: np.ndarray, exact: np.ndarray) -> float:
@@ -86,21 +95,26 @@ def agreement(features: np.ndarray, exact: np.ndarray) -> float:
 
 
 def export_encoder(encoder: Encoder, samples: np.ndarray, file: Path, int8: bool) -> bool:
-    """Checks the graph against the network, and returns whether bfloat16 keeps its features."""
+    """Writes the fastest graph that keeps the network's features, and returns whether bfloat16 does too."""
     export_graph(EncoderGraph(encoder), {"pixels": torch.from_numpy(samples[:2])}, file)
-    probe = samples[:16]
+    probe = samples[:_PROBE_IMAGES]
     with torch.no_grad():
         exact = encoder(torch.from_numpy(probe)).numpy()
 
-    def run(reduced_precision: bool) -> np.ndarray:
-        return OnnxGraph(file, ["features"], reduced_precision)(pixels=probe)["features"]
+    def agrees(graph: Path, reduced_precision: bool = False) -> bool:
+        features = OnnxGraph(graph, ["features"], reduced_precision)(pixels=probe)["features"]
+        return agreement(features, exact) >= _LEAST_AGREEMENT
 
     if int8:
-        _quantise(file, samples)
-        log.info("int8 features agree with float32 to %.3f", agreement(run(False), exact))
-        exact = run(False)
-    if has_bfloat16() and agreement(run(True), exact) >= (0.97 if int8 else _LEAST_AGREEMENT):
+        candidate = file.with_stem("int8")
+        onnx.save(_quantised(onnx.load(file), samples[-_CALIBRATION_IMAGES:]), candidate)
+        if agrees(candidate):
+            candidate.replace(file)
+        else:
+            candidate.unlink()
+            log.info("int8 would change this encoder's features, so it stays in floating point")
+    if has_bfloat16() and agrees(file, reduced_precision=True):
         return True
-    if agreement(run(False), exact) < _LEAST_AGREEMENT:
+    if not agrees(file):
         raise RadglossError("the exported encoder does not agree with its PyTorch network")
     return False

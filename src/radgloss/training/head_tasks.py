@@ -132,7 +132,7 @@ class FineTuningTask(_HeadTask):
         self.tuning = preset.tuning
         super().__init__(heads, list(heads.heads) if self.tuning.joint else ["concepts"], targets, preset)
         self.encoder, self._images = encoder, images
-        self.module = nn.ModuleList([encoder, heads]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.module = nn.ModuleList([encoder, heads]).to(memory_format=torch.channels_last)
         if self.tuning.blocks != "all":
             encoder.tune_last(self.tuning.blocks)
 

@@ -21,13 +21,13 @@ class Schedule(Settings):
     max_steps: PositiveInt | None = None  # a budget; the schedule is laid over whichever ends first
     batch_size: PositiveInt = 32
     optimiser: Literal["adam", "adamw"] = "adamw"
-    learning_rate: float = Field(2e-3, gt=0)
-    encoder_learning_rate: float | None = Field(None, gt=0)  # of the last block; default: learning_rate
-    layer_decay: float = Field(1.0, gt=0, le=1)
-    weight_decay: float = Field(0.1, ge=0)
+    learning_rate: float = Field(default=2e-3, gt=0)
+    encoder_learning_rate: float | None = Field(default=None, gt=0)  # of the last block; default: learning_rate
+    layer_decay: float = Field(default=1.0, gt=0, le=1)
+    weight_decay: float = Field(default=0.1, ge=0)
     decay: Literal["none", "step", "linear"] = "linear"  # step: a tenth every five epochs; linear has a warm-up
-    clip: float | None = Field(None, gt=0)
-    averaging: float | None = Field(None, gt=0, lt=1)  # decay of a moving average of the weights
+    clip: float | None = Field(default=None, gt=0)
+    averaging: float | None = Field(default=None, gt=0, lt=1)  # decay of a moving average of the weights
     best_by: Literal["loss", "micro-f1", "last"] = "loss"
     patience: PositiveInt | None = None
     precision: Literal["auto", "float32", "mixed"] = "auto"
@@ -35,8 +35,8 @@ class Schedule(Settings):
 
 class Loss(Settings):
     kind: Literal["bce", "asymmetric"] = "bce"
-    smoothing: float = Field(0.0, ge=0, lt=1)
-    word_weight: float = Field(0.3, ge=0)
+    smoothing: float = Field(default=0.0, ge=0, lt=1)
+    word_weight: float = Field(default=0.3, ge=0)
 
 
 class Tuning(Settings):
@@ -53,8 +53,8 @@ class HeadSchedule(Schedule):
 class CaptionSchedule(Schedule):
     epochs: PositiveInt = 12
     batch_size: PositiveInt = 64
-    learning_rate: float = Field(4e-3, gt=0)
-    clip: float | None = Field(1.0, gt=0)
+    learning_rate: float = Field(default=4e-3, gt=0)
+    clip: float | None = Field(default=1.0, gt=0)
     patience: PositiveInt | None = 3
 
 
@@ -77,9 +77,9 @@ class Preset(Settings):
     calibrate: bool = True
     rule: RuleKind = "expected-f1"
     captioner: Captioning | None = None
-    int8: bool = False
+    int8: bool = False  # used only if it keeps the features
     torch_weights: bool = True
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def _own_thresholds(scores: np.ndarray, truth: Truth, cuis: Sequence[str], thres
     chosen = scores >= threshold
     hits, sizes, own = (chosen & truth.matrix).sum(1), chosen.sum(1) + truth.sizes, {}
     grid = np.array(sorted(np.arange(2, 19) / 20, key=lambda value: abs(value - threshold)))
-    for column in np.flatnonzero(truth.matrix.sum(0) >= _LEAST_FOR_OWN_THRESHOLD):
+    for column in np.flatnonzero(truth.matrix.sum(0) >= _LEAST_FOR_OWN_THRESHOLD).tolist():
         change = (scores[:, column] >= grid[:, None]).astype(int) - chosen[:, column]
         best = int((2 * (hits + change * truth.matrix[:, column]) / (sizes + change).clip(1)).mean(1).argmax())
         hits, sizes = hits + change[best] * truth.matrix[:, column], sizes + change[best]

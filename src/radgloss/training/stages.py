@@ -1,5 +1,6 @@
 """The stages of one training run, each of which adds to the model folder."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -127,7 +128,7 @@ class TrainingRun:
         log.info("Exporting the encoder")
         file = folder / BRANCH / "encoder.onnx"
         reduced_precision = export_encoder(self.encoder, self._sample_pixels(), file, self.preset.int8)
-        if self.device.type == "cpu" or self.preset.int8:
+        if self.device.type == "cpu":
             store = FeatureStore(
                 OnnxGraph(file, ["features"], reduced_precision), self.preset.encoder, file_digest(file)
             )
@@ -165,6 +166,7 @@ class TrainingRun:
         export_graph(self.heads, {"features": torch.zeros(2, self.encoder.width)}, folder / BRANCH / "heads.onnx")
         if self.preset.torch_weights:
             save_weights(self.encoder, folder / BRANCH / "encoder.safetensors")
+            (folder / BRANCH / "architecture.json").write_text(json.dumps(self.encoder.backbone.architecture))
             save_weights(self.heads, folder / BRANCH / "heads.safetensors")
         background = self._outputs("train", "embedding", self._spread_out(_BACKGROUND_IMAGES))
         np.save(folder / BRANCH / "background.npy", background.astype(np.float16))

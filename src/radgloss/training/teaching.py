@@ -46,7 +46,7 @@ def _from_name(model: Model, branch: Branch, name: str, background: np.ndarray) 
             f"{model.folder.path}: its encoder has no text side, so give at least {_LEAST_EXAMPLES} example images"
         )
     require_extra("train", "Teaching by name", "torch", "open_clip")
-    from radgloss.networks.encoders import text_direction
+    from radgloss.networks.backbones import text_direction
     from radgloss.runtime.torch_engine import load_heads
 
     direction = text_direction(spec, name) * load_heads(model.folder, branch.config.name).spread.numpy()

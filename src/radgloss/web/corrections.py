@@ -24,7 +24,7 @@ class Correction(BaseModel):
 
 
 class _Stored(Correction):
-    format_version: int = Field(FORMAT_VERSION, le=FORMAT_VERSION)
+    format_version: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
 
 
 def _read(record: Path) -> Correction:

@@ -27,7 +27,7 @@ class Result(BaseModel):
     frames: int = 1
     slices: int = 1
     note: str | None = None
-    score: float | None = Field(None, description="How well it matches the query")
+    score: float | None = Field(default=None, description="How well it matches the query")
     reference_caption: str | None = None
     reference_cuis: list[str] | None = None
     correction: Correction | None = None

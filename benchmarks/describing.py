@@ -1,0 +1,61 @@
+"""describe and explain, through the command and through Python."""
+
+import cv2
+import numpy as np
+import pydicom.examples
+
+import radgloss
+from benchmarks import baselines
+from benchmarks.timing import Result, call, command, python
+
+FEW, MANY = 784, 7840
+
+
+def _ct_slices(folder, count):
+    """pydicom's CT, enlarged to the usual 512 x 512."""
+    dataset = pydicom.dcmread(pydicom.examples.get_path("ct"))
+    stored = cv2.resize(dataset.pixel_array, (512, 512))
+    folder.mkdir()
+    for number in range(count):
+        dataset.set_pixel_data(np.roll(stored, number % 9), "MONOCHROME2", 16)
+        dataset.save_as(folder / f"{number}.dcm")
+    return folder
+
+
+def measure(workspace):
+    files, out = tuple(workspace.originals), workspace.scratch / "out.jsonl"
+    yield Result("`--help`", command("--help", repeats=3))
+    yield Result("One image, first run on a machine", command("describe", files[0]))
+    imports = python("-c", "import torch, timm", repeats=3).seconds
+    yield Result("One image", command("describe", files[0], repeats=5), "importing torch and timm", imports)
+
+    union = "the paper's union", baselines.union_seconds(files[:160])
+    captioner = "the paper's captioner", baselines.captioner_seconds(files[:16])
+
+    def folder(work, path, count, baseline, *options):
+        timing = command("describe", path, "--out", out, *options)
+        return Result(f"{work}, {count:,} files", timing, baseline[0], baseline[1] * count, count)
+
+    for count in (FEW, MANY):
+        yield folder("Concepts", workspace.figures(count), count, union, "--only", "concepts")
+    for mode in ("grounded", "free"):
+        yield folder(f"Concepts and {mode} captions", workspace.figures(FEW), FEW, captioner, "--captions", mode)
+    slices = _ct_slices(workspace.scratch / "slices", FEW)
+    yield Result(f"Concepts and captions, {FEW} CT slices", command("describe", slices, "--out", out), images=FEW)
+    if workspace.union:
+        command("describe", files[0], "--model", workspace.union)  # compiles its graphs
+        yield folder(
+            "The paper's union, run by radgloss", workspace.figures(FEW), FEW, union, "--model", workspace.union
+        )
+
+    model = radgloss.load()
+    timing = call(lambda: list(model.describe(workspace.figures(FEW))))
+    yield Result("Concepts and captions in Python, once loaded", timing, captioner[0], captioner[1] * FEW, FEW)
+    yield Result("One image in Python, once loaded", call(lambda: list(model.describe(files[0])), 9))
+    yield Result(
+        "A heat map in Python, once loaded", call(lambda: radgloss.heat_map(model, files[0], force=True).image(), 9)
+    )
+    yield Result("SHAP in Python, once loaded", call(lambda: radgloss.heat_map(model, files[0], None, "shap", True)))
+    yield Result(
+        "`explain`", command("explain", files[0], "--force", "--out", workspace.scratch / "map.png", repeats=3)
+    )

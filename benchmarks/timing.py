@@ -1,0 +1,96 @@
+"""Inputs, clocks and the result rows."""
+
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from functools import cache
+from itertools import cycle, islice
+from pathlib import Path
+from typing import NamedTuple
+
+# A child inherits its parent's peak memory, so commands are started from a small process in between.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+
+
+class Timing(NamedTuple):
+    seconds: float
+    megabytes: float | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    ours: Timing
+    baseline: str = ""
+    baseline_seconds: float | None = None  # for the same amount of work
+    images: int | None = None
+
+    def _shown(self, seconds):
+        if self.images:
+            return f"{self.images / seconds:.3g} images/s"
+        return (
+            f"{seconds:,.0f} s"
+            if seconds >= 100
+            else f"{seconds:.3g} s"
+            if seconds >= 0.5
+            else f"{seconds * 1000:.3g} ms"
+        )
+
+    def __str__(self):
+        memory, baseline, ratio = f"{self.ours.megabytes:,.0f} MB" if self.ours.megabytes else "", "", ""
+        if self.baseline_seconds:
+            baseline = f"{self.baseline}: {self._shown(self.baseline_seconds)}"
+            ratio = f"{self.baseline_seconds / self.ours.seconds:.1f}x"
+        return f"| {self.work} | {self._shown(self.ours.seconds)} | {memory} | {baseline} | {ratio} |"
+
+
+def python(*arguments, repeats=1):
+    """A whole process, start-up included. The median of the repeats."""
+    timings = []
+    for _ in range(repeats):
+        launch = [sys.executable, "-c", _LAUNCHER, sys.executable, *map(str, arguments)]
+        ended = subprocess.run(launch, capture_output=True, text=True)
+        if ended.returncode:
+            sys.exit(ended.stderr)
+        timings.append(Timing(*map(float, ended.stdout.split())))
+    return sorted(timings)[repeats // 2]
+
+
+def command(*arguments, repeats=1):
+    return python("-m", "radgloss", *arguments, repeats=repeats)
+
+
+def call(function, repeats=1):
+    """The median of the repeats."""
+    seconds = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        function()
+        seconds.append(time.perf_counter() - started)
+    return Timing(sorted(seconds)[repeats // 2])
+
+
+@dataclass(frozen=True)
+class Workspace:
+    data: Path
+    scratch: Path
+    union: Path | None
+
+    @property
+    def originals(self):
+        """The only figures that are stored at full size."""
+        return sorted((self.data / "roco-mini/test").iterdir())
+
+    @cache  # noqa: B019
+    def figures(self, count):
+        (folder := self.scratch / f"figures-{count}").mkdir()
+        for number, file in enumerate(islice(cycle(self.originals), count)):
+            shutil.copyfile(file, folder / f"{number}.jpg")
+        return folder

@@ -1,0 +1,49 @@
+"""Fine-tuning steps and the `fast` preset, beside plain PyTorch."""
+
+import numpy as np
+import torch
+
+import radgloss
+from benchmarks import baselines
+from benchmarks.timing import Result, call, command
+from radgloss.corpus.layouts import read_corpus
+from radgloss.training.head_tasks import FineTuningTask
+from radgloss.training.loop import Trainer
+from radgloss.training.presets import resolve_preset
+from radgloss.training.splits import Splits
+from radgloss.training.stages import TrainingRun
+
+BATCH, UNION_EPOCHS = 32, 6
+
+
+def _step_seconds(preset, examples, scratch):
+    run = TrainingRun(preset, Splits(examples, examples[:2], 0), [], True, torch.device("cpu"), scratch)
+    task = FineTuningTask(run.heads, run.targets, preset, run.encoder, run.images)
+    trainer, batches = (
+        Trainer(task, preset.tuning.schedule, run.device, 0),
+        task.batches(BATCH, np.random.default_rng(0)),
+    )
+    task.module.train()
+    return call(lambda: trainer.step(next(batches), 1), repeats=3)
+
+
+def measure(workspace):
+    mini, model, plain = workspace.data / "roco-mini", workspace.scratch / "fast", {}
+    train = read_corpus(mini).splits["train"]
+    files = [example.image.path for example in train[:BATCH]]
+    names = ("densenet121", "efficientnet-b0", "kclipmed-vit", "kclipmed-swin")
+    presets = {name: resolve_preset(name, {"encoder.pretrained": False}) for name in names}
+    for name, preset in presets.items():
+        network = preset.encoder.name.removeprefix("timm/").partition(".")[0]
+        plain[name] = baselines.training_seconds(network, preset.encoder.size, files)
+    for name, preset in presets.items():
+        timing = _step_seconds(preset, train[: 3 * BATCH], workspace.scratch)
+        yield Result(f"A fine-tuning step of `{name}`", timing, "plain PyTorch", plain[name] * BATCH, BATCH)
+
+    timing = command("train", mini, "--only", "concepts", "--out", model)
+    command("describe", mini / "test", "--model", model, "--force", "--out", run := workspace.scratch / "fast.jsonl")
+    f1 = radgloss.evaluate(run, mini / "test_concepts.csv").runs[0].scores["f1"].value
+    union = UNION_EPOCHS * len(train) * (plain["densenet121"] + plain["efficientnet-b0"])
+    yield Result(
+        f"`train --only concepts`, to F1 {f1:.3f}", timing, "the union's six epochs, from its step times", union
+    )
