@@ -13,7 +13,7 @@ from radgloss.training.presets import resolve_preset
 from radgloss.training.splits import Splits
 from radgloss.training.stages import TrainingRun
 
-BATCH, UNION_EPOCHS = 32, 6
+BATCH, UNION_EPOCHS = baselines.BATCH, 6
 
 
 def _step_seconds(preset, examples, scratch):

@@ -62,6 +62,10 @@ def test_caption_tables(tmp_path, text):
     assert [(row.id, row.caption) for row in read(tmp_path, text)] == [("a1", "CT, 5 µm; axial"), ("a2", "NA")]
 
 
+def test_spaces_inside_a_quoted_cell_stay(tmp_path):
+    assert read(tmp_path, 'ID,Caption\na1, "x"" \n, ""y" \n')[0].caption == 'x" \n, "y'
+
+
 def test_formats_without_quoting_keep_their_quote_marks(tmp_path):
     rows = read(tmp_path, 'a1|"Halo" sign\na2|A 3" nail\n')
     assert [row.caption for row in rows] == ['"Halo" sign', 'A 3" nail']

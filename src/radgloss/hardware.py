@@ -1,5 +1,8 @@
 """Which device and precision torch should use here."""
 
+import ctypes
+import platform
+
 import torch
 
 from radgloss.errors import UsageError
@@ -19,3 +22,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large tensors back to the system, and every training step then pays to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)

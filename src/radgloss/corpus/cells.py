@@ -66,8 +66,8 @@ def _lines(text: str, separator: str, quoted: bool = True, strict: bool = False)
 
 def _all_lines(text: str, separator: str) -> list[Line]:
     if separator in ",;":  # people type a space between a separator and a quoted cell
-        text = re.sub(rf'(?m)^([^"\n{separator}]*{separator}) +"', r'\1"', text)
-        text = re.sub(r'(?m)" +(?=\r?$)', '"', text)
+        edge = rf"[^{separator}\r\n]"
+        text = re.sub(rf'(?<!{edge}) *+("(?:[^"]++|"")*+") *+(?!{edge})', r"\1", text) if '"' in text else text
         return list(_lines(text, separator, strict=True))
     try:
         return list(_lines(text, separator, strict=True))

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 
 # English closed-class words and punctuation. They assert nothing about an image.
 FUNCTION_WORDS = frozenset({"a", "an", "the", "of", "in", "on", "at", "and", "with", "through", ",", "(", ")"})
+# True of any radiology image, so they need no evidence.
+NEUTRAL_WORDS = frozenset({"image", "imaging", "scan", "view", "patient", "examination"})
 # These divide a caption: what the image is comes before them, and what was found comes after.
 REPORTING_VERBS = frozenset(
     stem + ending

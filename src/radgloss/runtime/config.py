@@ -45,7 +45,7 @@ class BranchConfig(Settings):
 
 
 class Decoding(Settings):
-    beams: int = Field(default=4, ge=1, le=64)
+    beams: int = Field(default=6, ge=1, le=64)
     max_words: int = Field(default=30, ge=2, le=200)
     # A word earns evidence_weight * (its probability - break_even), on top of its log-probability.
     evidence_weight: float = Field(default=14.0, ge=0)
@@ -57,6 +57,7 @@ class Grounding(Settings):
 
     setting_bar: float = 0.1  # modality, plane, contrast, anatomy
     claim_bar: float = 1.0  # everything else
+    word_bonus: float = 2.0  # what clears its bar is worth saying
 
 
 class CaptionerConfig(Settings):

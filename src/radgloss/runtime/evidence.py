@@ -9,15 +9,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from radgloss.corpus.vocabulary import named_modality
-from radgloss.corpus.words import FUNCTION_WORDS, REPORTING_VERBS
+from radgloss.corpus.words import FUNCTION_WORDS, NEUTRAL_WORDS, REPORTING_VERBS, opening_sentence, tokens
 from radgloss.networks.specs import Settings
 from radgloss.runtime.config import CaptionerConfig
 from radgloss.runtime.decoding import END
+from radgloss.runtime.phrasing import Phrasing
 
 UNKNOWN = 1
 SPECIAL_WORDS = ("<end>", "<unknown>")
 MOST_USES = 4
-_UNNAMED_MODALITY_COST = 12.0
+_UNNAMED_MODALITY_COST = 40.0
+_UNATTESTED_COST = np.float32(40)
 
 
 class Lexicon(Settings):
@@ -26,6 +28,7 @@ class Lexicon(Settings):
     words: list[str]  # by token number, in their usual capitals
     evidence: list[str]  # the evidence head's columns; "the#2" is a second "the"
     settings: list[str]  # words that say what kind of image it is, rather than what was found
+    runs: list[int] = []  # see Phrasing
 
 
 class WordTable:
@@ -38,12 +41,21 @@ class WordTable:
         self.evidence_word = np.array([self.number[word] for word, _, _ in labels], int)
         self.evidence_use = np.array([int(use or 1) - 1 for _, _, use in labels], int)
         self.is_function = np.isin(words, list(FUNCTION_WORDS))
+        self.is_neutral = self.is_function | np.isin(words, list(NEUTRAL_WORDS))
         self.is_punctuation = np.isin(words, [",", "(", ")"])
         self.is_verb = np.isin(words, list(REPORTING_VERBS))
         self.is_setting = np.isin(words, lexicon.settings)
-        self.is_claim = ~(self.is_function | self.is_verb | self.is_setting)
+        self.is_claim = ~(self.is_neutral | self.is_verb | self.is_setting)
         self.modality = np.array([named_modality(word) or "" for word in words])
+        self.modality_words = np.flatnonzero(self.modality != "")
+        self.verbs = np.flatnonzero(self.is_verb)
+        kinds = np.where(self.is_claim, UNKNOWN, np.arange(len(words)))
+        kinds[END], kinds[self.verbs] = END, self.verbs[:1]
+        self.phrasing = Phrasing(kinds, lexicon.runs)
         self.opening, self.closing = self.number.get("(", UNKNOWN), self.number.get(")", UNKNOWN)
+
+    def numbers(self, caption: str) -> list[int]:
+        return [self.number.get(word, UNKNOWN) for word in tokens(opening_sentence(caption))]
 
     def by_use(self, evidence: np.ndarray) -> np.ndarray:
         """Images x earlier uses x words: the probability of one more use."""
@@ -76,10 +88,12 @@ class EvidenceGuide:
             supported |= table.is_setting & (chance[:, 0] >= config.grounding.setting_bar)
             # A DICOM header can state a modality that the pixels gave no words for.
             unnamed = ~(supported & self._names_modality).any(1, keepdims=True)
-            allowed[:, 0] &= supported | table.is_function | (unnamed & self._names_modality)
+            allowed[:, 0] &= supported | table.is_neutral | (unnamed & self._names_modality)
+            allowed[:, :, table.opening] = False
         allowed[:, :, UNKNOWN] = False
 
         bonus = config.decoding.evidence_weight * (chance - config.decoding.break_even)
+        bonus += config.grounding.word_bonus * grounded
         bonus[:, :, table.is_punctuation] = 0
         self._bonus = np.where(allowed, bonus, np.float32(-np.inf))
         self._bonus[:, 0, END] = np.where(self._names_modality.any(1), -_UNNAMED_MODALITY_COST, 0)
@@ -88,7 +102,15 @@ class EvidenceGuide:
         table, bonus = self._table, self._bonus[images, 0]
         uses = np.minimum((sequences[:, :, None] == sequences[:, None, :]).sum(2), MOST_USES)
         np.put_along_axis(bonus, sequences, self._bonus[images[:, None], uses, sequences], 1)
-        bonus[self._names_modality[images[:, None], sequences].any(1), END] = 0
+        named = np.logical_or.accumulate(self._names_modality[images[:, None], sequences], 1)
+        bonus[named.any(1), END] = 0
+        # Otherwise the bonus buys synonyms: "CT of the chest in computed tomography".
+        moved_on = (named & table.is_function[sequences] & ~table.is_punctuation[sequences]).any(1)
+        bonus[np.ix_(moved_on, table.modality_words)] = -np.inf
+
+        attested = table.phrasing.attested(sequences)
+        attested[:, END] |= attested[:, table.verbs].any(1)  # a caption may stop where a finding would begin
+        bonus -= _UNATTESTED_COST * ~attested
 
         in_brackets = (sequences == table.opening).sum(1) > (sequences == table.closing).sum(1)
         bonus[in_brackets, table.opening] = bonus[~in_brackets, table.closing] = -np.inf

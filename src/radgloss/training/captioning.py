@@ -14,20 +14,20 @@ from radgloss.corpus.words import REPORTING_VERBS, opening_sentence, tokens, usu
 from radgloss.networks.decoder import CompactDecoder
 from radgloss.runtime.config import Grounding
 from radgloss.runtime.decoding import END
-from radgloss.runtime.evidence import SPECIAL_WORDS, UNKNOWN, Lexicon, WordTable
-from radgloss.scoring.claims import is_circumstance
+from radgloss.runtime.evidence import SPECIAL_WORDS, Lexicon, WordTable
+from radgloss.scoring.claims import findings, is_circumstance
 from radgloss.threads import batched
 from radgloss.training.presets import Schedule
 from radgloss.training.targets import Labels
 
 _LONGEST_CAPTION = 36
 _PADDING = -100
-_SETTING_SHARE = 0.6
+_SETTING_SHARE = 0.3
 _CLAIM_PRECISION = 0.8
 
 
 def _setting_words(captions: Sequence[str]) -> set[str]:
-    """Words that mostly come before "showing" and its like describe the image; those after it are findings."""
+    """Words that often come before "showing" and its like describe the image; the others say what was found."""
     before: Counter[str] = Counter()
     overall: Counter[str] = Counter()
     for words in (tokens(opening_sentence(caption)) for caption in captions):
@@ -35,18 +35,22 @@ def _setting_words(captions: Sequence[str]) -> set[str]:
             before.update(words[:verb])
             overall.update(words)
     return {
-        word for word, uses in before.items() if uses >= _SETTING_SHARE * overall[word] and not is_circumstance(word)
+        word
+        for word, uses in before.items()
+        if uses >= _SETTING_SHARE * overall[word] and not is_circumstance(word) and not findings(word)
     }
 
 
 def build_lexicon(evidence: list[str], captions: Sequence[str]) -> Lexicon:
     words = list(dict.fromkeys(label.partition("#")[0] for label in evidence))
     spellings, settings = usual_spellings(captions), _setting_words(captions)
-    return Lexicon(
+    lexicon = Lexicon(
         words=[*SPECIAL_WORDS, *(spellings.get(word, word) for word in words)],
         evidence=evidence,
         settings=[word for word in words if word in settings],
     )
+    table = WordTable(lexicon)
+    return lexicon.model_copy(update={"runs": table.phrasing.runs_in(map(table.numbers, captions))})
 
 
 def fit_grounding(table: WordTable, evidence: np.ndarray, truth: np.ndarray) -> Grounding:
@@ -65,11 +69,7 @@ class Sentences:
 
     def __init__(self, examples: Sequence[Example], embeddings: np.ndarray, table: WordTable, cuis: Sequence[str]):
         self.embeddings, self.concepts = embeddings, Labels(cuis, (example.cuis for example in examples))
-        self.tokens = {
-            row: [table.number.get(word, UNKNOWN) for word in tokens(opening_sentence(example.caption))]
-            for row, example in enumerate(examples)
-            if example.caption
-        }
+        self.tokens = {row: table.numbers(example.caption) for row, example in enumerate(examples) if example.caption}
 
 
 class CaptionBatch(NamedTuple):

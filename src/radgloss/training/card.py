@@ -116,7 +116,7 @@ def write_card(
     sections = [
         f"# radgloss model: {model.config.name}\n",
         f"{about}. It starts from {encoders}, and knows {len(model.cuis):,} concepts. "
-        "It stores no training image or caption.\n",
+        "It stores no training image or whole caption.\n",
         f"## Data and licence\n\n{about_data.strip() or _UNSTATED_DATA}\n",
         f"## Scores\n\nOn the corpus's {split}. Brackets are 95% bootstrap intervals.\n",
         *_score_tables(evaluation),

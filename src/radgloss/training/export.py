@@ -15,6 +15,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from radgloss.errors import RadglossError
+from radgloss.networks.attention import with_plain_attention
 from radgloss.networks.encoders import Encoder, EncoderGraph
 from radgloss.privacy import import_openvino
 from radgloss.progress import log
@@ -36,7 +37,16 @@ def _quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def export_graph(module: nn.Module, inputs: dict[str, Tensor], file: Path) -> None:
+def _store_as_halves(graph: onnx.GraphProto) -> None:
+    """Halves the file. The arithmetic stays in float32."""
+    for weight in graph.initializer:
+        if weight.data_type == onnx.TensorProto.FLOAT and len(weight.dims) == 2:
+            name, halves = weight.name, onnx.numpy_helper.to_array(weight).astype(np.float16)
+            weight.CopyFrom(onnx.numpy_helper.from_array(halves, f"{name}.half"))
+            graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT))
+
+
+def export_graph(module: nn.Module, inputs: dict[str, Tensor], file: Path, halves: bool = True) -> None:
     """The first axis of every input is the batch. The module returns a dict, whose keys name the outputs."""
     module = module.cpu().eval()
     with torch.no_grad(), _quietly():
@@ -56,6 +66,8 @@ def export_graph(module: nn.Module, inputs: dict[str, Tensor], file: Path) -> No
     part: Any
     for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         del part.metadata_props[:]
+    if halves:
+        _store_as_halves(graph)
     file.parent.mkdir(exist_ok=True)
     onnx.save(model, file)
 
@@ -96,7 +108,8 @@ def agreement(features: np.ndarray, exact: np.ndarray) -> float:
 
 def export_encoder(encoder: Encoder, samples: np.ndarray, file: Path, int8: bool) -> bool:
     """Writes the fastest graph that keeps the network's features, and returns whether bfloat16 does too."""
-    export_graph(EncoderGraph(encoder), {"pixels": torch.from_numpy(samples[:2])}, file)
+    network = with_plain_attention(EncoderGraph(encoder.cpu().eval()))
+    export_graph(network, {"pixels": torch.from_numpy(samples[:2])}, file, halves=False)
     probe = samples[:_PROBE_IMAGES]
     with torch.no_grad():
         exact = encoder(torch.from_numpy(probe)).numpy()

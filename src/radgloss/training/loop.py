@@ -14,7 +14,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from radgloss.errors import RadglossError
 from radgloss.files import atomic_file
-from radgloss.hardware import has_fast_bfloat16
+from radgloss.hardware import has_fast_bfloat16, keep_freed_memory
 from radgloss.progress import log, track
 from radgloss.training.presets import Schedule
 
@@ -62,6 +62,7 @@ def _snapshot(module: nn.Module) -> dict[str, Tensor]:
 class Trainer:
     def __init__(self, task: Task, schedule: Schedule, device: torch.device, seed: int) -> None:
         self.task, self.schedule, self.seed = task, schedule, seed
+        keep_freed_memory()
         self.optimiser = _optimiser(task, schedule)
         self.weights = [weight for weight, _ in task.rates(schedule)]
         self.average = [weight.detach().clone() for weight in self.weights] if schedule.averaging else []
@@ -114,10 +115,17 @@ class Trainer:
             weight.data, average.data = average.data, weight.data
 
     def _best_epoch(self) -> int:
-        if self.schedule.best_by == "last":
+        if self.schedule.best_by in ("last", "late-mean"):
             return len(self.history) - 1
         by_f1 = self.schedule.best_by == "micro-f1" and "micro-f1" in self.history[0]
         return int(np.argmax([row["micro-f1"] if by_f1 else -row["loss"] for row in self.history]))
+
+    def _keep_weights(self) -> None:
+        latest, count = _snapshot(self.task.module), len(self.history) - self.epochs // 2
+        if self.schedule.best_by == "late-mean" and count > 1:
+            floats = (name for name, value in latest.items() if value.is_floating_point())
+            latest |= {name: self.best[name].lerp(latest[name], 1 / count) for name in floats}
+        self.best = latest
 
     def _finished(self) -> bool:
         if len(self.history) >= self.epochs:
@@ -151,7 +159,7 @@ class Trainer:
                 scores = self.task.validate()
             self.history.append({"train-loss": train_loss, **scores, "seconds": time.monotonic() - started})
             if self._best_epoch() == len(self.history) - 1:
-                self.best = _snapshot(self.task.module)
+                self._keep_weights()
             self._swap_in_average()
             shown = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
             log.info("%s, epoch %d of %d: valid %s", self.task.label, len(self.history), self.epochs, shown)

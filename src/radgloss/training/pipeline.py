@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -45,7 +44,7 @@ def train(
     overwrite: bool = False,
 ) -> Model:
     """Trains a preset, with `changes` to its fields. An interrupted run resumes when it is called again."""
-    started, destination = time.monotonic(), Path(os.path.abspath(out))
+    destination = Path(os.path.abspath(out))
     settings = resolve_preset(preset, {**(changes or {}), **({"captioner": None} if only == "concepts" else {})})
     check_destination(destination, overwrite)
     if Path(data).resolve().is_relative_to(destination.resolve()):
@@ -83,7 +82,6 @@ def train(
             "images": {"train": len(splits.train), "valid": len(splits.valid), "skipped": splits.skipped},
             "extra_captions": len(extra_text),
             "device": chosen_device.type,
-            "seconds": round(time.monotonic() - started, 1),
             "curves": run.curves,
         }
         (folder / "training.json").write_text(json.dumps(record, indent=1), encoding="utf-8")

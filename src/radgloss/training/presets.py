@@ -28,7 +28,7 @@ class Schedule(Settings):
     decay: Literal["none", "step", "linear"] = "linear"  # step: a tenth every five epochs; linear has a warm-up
     clip: float | None = Field(default=None, gt=0)
     averaging: float | None = Field(default=None, gt=0, lt=1)  # decay of a moving average of the weights
-    best_by: Literal["loss", "micro-f1", "last"] = "loss"
+    best_by: Literal["loss", "micro-f1", "last", "late-mean"] = "loss"  # late-mean: over the second half's epochs
     patience: PositiveInt | None = None
     precision: Literal["auto", "float32", "mixed"] = "auto"
 
@@ -62,7 +62,7 @@ class Captioning(Settings):
     decoder: DecoderSpec = DecoderSpec()
     decoding: Decoding = Decoding()
     schedule: CaptionSchedule = CaptionSchedule()
-    most_words: PositiveInt = 2000
+    most_words: int = Field(default=2000, ge=1, le=50_000)
 
 
 class Preset(Settings):
