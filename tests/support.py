@@ -30,7 +30,8 @@ TINY_VIT = {"name": "timm/test_vit", "size": 32, "pretrained": False, "options":
 TINY_FAST = {
     "encoder": TINY_VIT,
     "int8": False,
-    "schedule.epochs": 25,
+    "schedule": {"epochs": 25, "weight_decay": 0.1},
+    "head.dropout": 0.3,
     "captioner.decoder": {"width": 32, "word_width": 16},
     "captioner.schedule": {"epochs": 12, "learning_rate": 0.02},
 }
@@ -80,6 +81,7 @@ def phantom(number):
     """Pixels, CUIs and a caption. Stripes stand for MRI and a plain field for CT; half have a spot at top left."""
     is_mri, has_spot = number % 2, number // 2 % 2
     pixels = 40 + scene(number, 64, 64) // 8
+    pixels[-1, -1] = 230  # so that the spot does not set the range, and dim everything else
     if is_mri:
         pixels[np.arange(64) % 16 < 8] += 70
     if has_spot:

@@ -10,6 +10,7 @@ from radgloss.corpus.tables import read_table
 from radgloss.errors import InputError, UsageError
 from radgloss.images.reader import read_image
 from radgloss.neighbours import vectors
+from radgloss.scoring.concepts import SECONDARY_CUIS
 
 
 @pytest.fixture
@@ -95,7 +96,7 @@ def test_the_compressed_index_agrees_with_brute_force(monkeypatch):
 def test_neighbours_of_real_figures_share_modality_and_region(starter, data, tmp_path):
     mini = data / "roco-mini"
     manual = {
-        row.id: set(row.cuis)
+        row.id: SECONDARY_CUIS.intersection(row.cuis)
         for split in ("train", "test")
         for row in read_table(mini / f"{split}_concepts_manual.csv").rows
     }

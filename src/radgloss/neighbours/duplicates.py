@@ -3,7 +3,7 @@
 import faiss
 import numpy as np
 
-SAME_PICTURE = 0.97
+SAME_PICTURE = 0.95
 _NEIGHBOURS = 8
 _EXACT_UP_TO = 50_000
 

@@ -19,6 +19,7 @@ UNKNOWN = 1
 SPECIAL_WORDS = ("<end>", "<unknown>")
 MOST_USES = 4
 _UNNAMED_MODALITY_COST = 40.0
+_NAMING_BONUS = np.float32(8)
 _UNATTESTED_COST = np.float32(40)
 
 
@@ -82,13 +83,14 @@ class EvidenceGuide:
         allowed = np.zeros(chance.shape, bool)
         allowed[:, 0] = ~names_another
         allowed[:, 1:MOST_USES] = table.is_function
+        # A DICOM header can state a modality that the pixels gave no words for.
+        is_likely = chance[:, 0] >= config.grounding.setting_bar
+        self._unlikely_names = self._names_modality & ~(is_likely & self._names_modality).any(1, keepdims=True)
         if grounded:
             supported = table.is_claim & (chance[:, 0] >= config.grounding.claim_bar) & ~names_another
             supported |= table.is_verb & supported.any(1, keepdims=True)
-            supported |= table.is_setting & (chance[:, 0] >= config.grounding.setting_bar)
-            # A DICOM header can state a modality that the pixels gave no words for.
-            unnamed = ~(supported & self._names_modality).any(1, keepdims=True)
-            allowed[:, 0] &= supported | table.is_neutral | (unnamed & self._names_modality)
+            supported |= (table.is_setting | self._names_modality) & is_likely
+            allowed[:, 0] &= supported | table.is_neutral | self._unlikely_names
             allowed[:, :, table.opening] = False
         allowed[:, :, UNKNOWN] = False
 
@@ -104,6 +106,7 @@ class EvidenceGuide:
         np.put_along_axis(bonus, sequences, self._bonus[images[:, None], uses, sequences], 1)
         named = np.logical_or.accumulate(self._names_modality[images[:, None], sequences], 1)
         bonus[named.any(1), END] = 0
+        bonus += _NAMING_BONUS * (self._unlikely_names[images] & ~named.any(1, keepdims=True))
         # Otherwise the bonus buys synonyms: "CT of the chest in computed tomography".
         moved_on = (named & table.is_function[sequences] & ~table.is_punctuation[sequences]).any(1)
         bonus[np.ix_(moved_on, table.modality_words)] = -np.inf

@@ -22,6 +22,7 @@ from radgloss.progress import log
 from radgloss.runtime.graphs import OnnxGraph, has_bfloat16
 
 _LEAST_AGREEMENT = 0.985
+_LEAST_WHEN_REFITTED = 0.97
 _PROBE_IMAGES = 16
 _CALIBRATION_IMAGES = 32
 
@@ -106,28 +107,30 @@ def agreement(features: np.ndarray, exact: np.ndarray) -> float:
     return float(1 - np.square(features - exact).sum() / (variance + 1e-30))
 
 
-def export_encoder(encoder: Encoder, samples: np.ndarray, file: Path, int8: bool) -> bool:
-    """Writes the fastest graph that keeps the network's features, and returns whether bfloat16 does too."""
+def export_encoder(encoder: Encoder, samples: np.ndarray, file: Path, int8: bool, refitted: bool) -> bool:
+    """Writes the fastest graph that keeps the network's features, and returns whether bfloat16 does too.
+
+    Heads that are `refitted` to the graph's own features tolerate more change from int8.
+    """
     network = with_plain_attention(EncoderGraph(encoder.cpu().eval()))
     export_graph(network, {"pixels": torch.from_numpy(samples[:2])}, file, halves=False)
     probe = samples[:_PROBE_IMAGES]
     with torch.no_grad():
         exact = encoder(torch.from_numpy(probe)).numpy()
 
-    def agrees(graph: Path, reduced_precision: bool = False) -> bool:
-        features = OnnxGraph(graph, ["features"], reduced_precision)(pixels=probe)["features"]
-        return agreement(features, exact) >= _LEAST_AGREEMENT
+    def features(graph: Path, reduced_precision: bool = False) -> np.ndarray:
+        return OnnxGraph(graph, ["features"], reduced_precision)(pixels=probe)["features"]
 
+    if agreement(features(file), exact) < _LEAST_AGREEMENT:
+        raise RadglossError("the exported encoder does not agree with its PyTorch network")
+    least = _LEAST_AGREEMENT
     if int8:
         candidate = file.with_stem("int8")
         onnx.save(_quantised(onnx.load(file), samples[-_CALIBRATION_IMAGES:]), candidate)
-        if agrees(candidate):
+        if agreement(features(candidate), exact) >= (for_int8 := _LEAST_WHEN_REFITTED if refitted else least):
             candidate.replace(file)
+            least = for_int8
         else:
             candidate.unlink()
             log.info("int8 would change this encoder's features, so it stays in floating point")
-    if has_bfloat16() and agrees(file, reduced_precision=True):
-        return True
-    if not agrees(file):
-        raise RadglossError("the exported encoder does not agree with its PyTorch network")
-    return False
+    return has_bfloat16() and agreement(features(file, reduced_precision=True), exact) >= least

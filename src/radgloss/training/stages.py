@@ -127,7 +127,9 @@ class TrainingRun:
         """Exports the encoder, and takes features from that graph, as inference will. True if bfloat16 is safe."""
         log.info("Exporting the encoder")
         file = folder / BRANCH / "encoder.onnx"
-        reduced_precision = export_encoder(self.encoder, self._sample_pixels(), file, self.preset.int8)
+        reduced_precision = export_encoder(
+            self.encoder, self._sample_pixels(), file, self.preset.int8, not self._fitted
+        )
         if self.device.type == "cpu":
             store = FeatureStore(
                 OnnxGraph(file, ["features"], reduced_precision), self.preset.encoder, file_digest(file)

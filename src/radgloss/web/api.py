@@ -74,15 +74,15 @@ def _describing(model: Model, shelf: Shelf) -> APIRouter:
         return [{"cui": cui, "name": name or cui} for cui, name in names.items()]
 
     @router.get("/images/{key}/picture", response_class=_Jpeg)
-    def picture(key: str, side: Annotated[int, Query(ge=16, le=_LARGEST_SIDE)] = _LARGEST_SIDE) -> bytes:
+    def picture(key: str, side: Annotated[int, Query(ge=16, le=_LARGEST_SIDE)] = _LARGEST_SIDE) -> _Jpeg:
         """The image as the model read it, without its metadata."""
-        return to_jpeg(_preview(shelf.get(key), side).pixels, side)
+        return _Jpeg(to_jpeg(_preview(shelf.get(key), side).pixels, side))
 
     @router.get("/images/{key}/heat", response_class=_Jpeg)
-    def heat(key: str, concept: str | None = None, method: Literal["cam", "shap"] = "cam") -> bytes:
+    def heat(key: str, concept: str | None = None, method: Literal["cam", "shap"] = "cam") -> _Jpeg:
         """Where the model looked for a concept, drawn over the image."""
         result = heat_map(model, _preview(shelf.get(key), _LARGEST_SIDE), concept, method, force=True)
-        return to_jpeg(result.drawn(), _LARGEST_SIDE)
+        return _Jpeg(to_jpeg(result.drawn(), _LARGEST_SIDE))
 
     return router
 
