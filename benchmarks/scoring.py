@@ -19,7 +19,7 @@ ROWS, BERT_ROWS, BERT_MODEL = 10_000, 400, "distilbert/distilbert-base-uncased"
 
 def _values(workspace, split, task, count):
     rows = read_table(workspace.data / f"rocov2-labels/{split}_{task}.csv").rows
-    return [row.caption or ";".join(row.cuis) for row in islice(cycle(rows), count)]
+    return [row.caption or ";".join(row.cuis or ()) for row in islice(cycle(rows), count)]
 
 
 def _table(workspace, split, task, count):

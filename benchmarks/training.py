@@ -1,5 +1,6 @@
 """Fine-tuning steps and the `fast` preset, beside plain PyTorch."""
 
+import cv2
 import numpy as np
 import torch
 
@@ -27,6 +28,21 @@ def _step_seconds(preset, examples, scratch):
     return call(lambda: trainer.step(next(batches), 1), repeats=3)
 
 
+def _at_full_size(root):
+    """ROCOv2's counts and the real features' width, on tiny images and a one-block encoder, so that it ends soon."""
+    random = np.random.default_rng(0)
+    (root / "images").mkdir(parents=True)
+    rows = ["ID,CUIs,split"]
+    for number in range(80_000):
+        cv2.imwrite(str(root / f"images/{number}.png"), random.integers(0, 200, (16, 16), np.uint8))
+        cuis = ";".join(f"C{cui}" for cui in random.integers(0, 2500, 4))
+        rows.append(f"{number},{cuis},{'train' if number % 8 else 'valid'}")
+    (root / "labels.csv").write_text("\n".join(rows))
+    changes = ("encoder.size=28", "encoder.blocks=1", "schedule.epochs=1", "int8=false")
+    timing = command("train", root, *(f"--set={change}" for change in changes), "--out", root.with_name("full"))
+    return Result("`train` for one epoch on 80,000 tiny images and 2,500 concepts", timing)
+
+
 def measure(workspace):
     mini, model, plain = workspace.data / "roco-mini", workspace.scratch / "fast", {}
     train = read_corpus(mini).splits["train"]
@@ -47,3 +63,4 @@ def measure(workspace):
     yield Result(
         f"`train --only concepts`, to F1 {f1:.3f}", timing, "the union's six epochs, from its step times", union
     )
+    yield _at_full_size(workspace.scratch / "full-size")

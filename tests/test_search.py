@@ -52,6 +52,13 @@ def test_updates_describe_only_what_changed(starter, folder, tmp_path):
     assert [{pair["id"], pair["same_as"]} for pair in index.duplicates()] == [{"mr", "copy"}]
 
 
+def test_a_series_is_one_item_and_stays_so_when_it_grows(starter, folder, tmp_path):
+    shutil.copy(REAL_MR, folder / "mr2.dcm")
+    radgloss.Index.build(folder, tmp_path / "index", starter, series=True)
+    shutil.copy(REAL_MR, folder / "mr3.dcm")
+    assert [hit["slices"] for hit in radgloss.Index.build(folder, tmp_path / "index").search("MRI")] == [3]
+
+
 def test_a_corpus_keeps_its_reference_captions(starter, folder, tmp_path):
     write_csv(folder / "captions.csv", ["ID", "Caption"], [("ct", "A zebra"), ("mr", "Kidneys"), ("us", "A fetus")])
     [hit] = radgloss.Index.build(folder, tmp_path / "index", starter).search("zebras")

@@ -94,6 +94,13 @@ def test_a_table_over_the_limit_is_not_read(tmp_path):
         read_table(tmp_path / "huge.csv")
 
 
+def test_a_parquet_table_has_the_same_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("radgloss.corpus.tables.MAX_TABLE_BYTES", 1000)
+    write_rows(tmp_path / "run.parquet", [{"id": "a", "caption": "long " * 1000}], {})
+    with pytest.raises(InputError, match="over the limit"):
+        read_table(tmp_path / "run.parquet")
+
+
 _TEXT = st.text(st.sampled_from("ab1 ,;|\t\"'=+-@\n\u2028é胸"), min_size=1, max_size=12).filter(
     lambda t: t == t.strip()
 )

@@ -141,7 +141,10 @@ def test_an_ensemble_is_a_model_like_any_other(trained, corpus, tmp_path, method
     radgloss.ensemble(members, corpus, tmp_path / "both", [method], keep_all=True)
     for member in members:
         shutil.rmtree(member)
-    [description] = radgloss.load(tmp_path / "both").describe(PICTURES[3], force=True)
+    both = radgloss.load(tmp_path / "both")
+    [description] = both.describe(PICTURES[3], force=True)
+    maps = (radgloss.heat_map(model, PICTURES[3], SPOT, "gradcam", force=True).values for model in (both, trained))
+    assert np.allclose(*maps)
     assert ({concept.cui for concept in description.concepts}, description.caption) == ({MRI, SPOT}, UNSEEN[3][2])
 
 

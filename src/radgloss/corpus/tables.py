@@ -26,6 +26,7 @@ _COLUMN_NAMES = {
     "in_domain": r"indomain",
     "error": r"error",
 }
+_MOST_PARQUET_ROWS = 10_000_000  # repeated values take no room in the file
 _CUI = re.compile(r"C\d+")
 _CUI_BREAK = re.compile(r"""[\s;,|\[\]'"]+""")
 
@@ -189,7 +190,15 @@ def parquet_rows(path: Path) -> list[Row]:
     try:
         file = pq.ParquetFile(path)
         fields = [field.name for field in file.schema_arrow if not pa.types.is_struct(field.type)]
-        records = file.read(columns=[fields[position] for position in column_roles(fields).values()]).to_pylist()
+        wanted = [fields[position] for position in column_roles(fields).values()]
+        groups = (file.metadata.row_group(number) for number in range(file.num_row_groups))
+        chunks = (group.column(number) for group in groups for number in range(group.num_columns))
+        size = sum(each.total_uncompressed_size for each in chunks if each.path_in_schema.split(".")[0] in wanted)
+        if size > MAX_TABLE_BYTES or file.metadata.num_rows > _MOST_PARQUET_ROWS:
+            raise InputError(
+                f"{path}: is over the limit of {MAX_TABLE_BYTES // 1024**2} MB or {_MOST_PARQUET_ROWS:,} rows"
+            )
+        records = file.read(columns=wanted).to_pylist()
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path}: not a readable Parquet file ({error})") from None
     return [_row_from_object(record, number, path) for number, record in enumerate(records, 1)]

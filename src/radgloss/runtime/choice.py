@@ -21,7 +21,8 @@ def _best_expected_f1(scores: np.ndarray, unlisted: float) -> np.ndarray:
     A chosen concept adds 2 / (k + number of true concepts) when it is true. Given that it is, that number is
     about 1 plus the sum of the other scores.
     """
-    order = np.argsort(-scores, axis=1, kind="stable")[:, :_CANDIDATES]
+    likeliest = np.argpartition(-scores, min(_CANDIDATES, scores.shape[1]) - 1)[:, :_CANDIDATES]
+    order = np.take_along_axis(likeliest, np.argsort(-np.take_along_axis(scores, likeliest, 1)), 1)
     top = np.take_along_axis(scores, order, 1)
     sizes = np.arange(1, top.shape[1] + 1)
     true_count = scores.sum(1, keepdims=True) + unlisted + 1 - top

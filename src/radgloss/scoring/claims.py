@@ -1,6 +1,7 @@
 """What a caption asserts beyond the kind of image: findings, measurements, sides and history."""
 
 import re
+from functools import lru_cache
 
 _FINDINGS = {
     "mass": r"mass(?:es)?|tumou?rs?|tumoral|neoplas\w+|cancer|malignan\w+|metasta\w+"
@@ -30,7 +31,7 @@ _FINDINGS = {
     "atrophy": r"atroph\w+",
     "device": r"stents?|catheters?|prosthe\w+|implants?|screws?|pacemaker|foreign body",
 }
-_FINDING = re.compile("|".join(rf"\b({words})\b" for words in _FINDINGS.values()))
+_FINDING = re.compile(rf"\b(?=[a-z])(?:{'|'.join(f'({words})' for words in _FINDINGS.values())})\b")
 _KINDS = list(_FINDINGS)
 _NUMBER = r"(?:\d+(?:[.,]\d+)?|\b(?:one|two|three|four|five|six|seven|eight|nine|ten|twelve))"
 _MEASUREMENT = re.compile(rf"{_NUMBER}[\s-]*(?:%|°|(?:[cm]m|ml|cc|percent|degrees?|(?:year|month|week|day|hour)s?)\b)")
@@ -41,14 +42,18 @@ _CIRCUMSTANCE = re.compile(
 )
 
 
-def findings(caption: str) -> set[str]:
-    return {_KINDS[(match.lastindex or 1) - 1] for match in _FINDING.finditer(caption.lower())}
+@lru_cache(maxsize=2**15)
+def findings(caption: str) -> frozenset[str]:
+    return frozenset(_KINDS[(match.lastindex or 1) - 1] for match in _FINDING.finditer(caption.lower()))
+
+
+def _measurements(caption: str) -> frozenset[str]:
+    return frozenset(_MEASUREMENT.findall(caption.lower()))
 
 
 def invents(caption: str, reference: str) -> bool:
     """Names a kind of finding that the reference does not, or gives a size, percentage, age or interval of its own."""
-    measured = set(_MEASUREMENT.findall(caption.lower())) - set(_MEASUREMENT.findall(reference.lower()))
-    return bool(measured) or bool((stated := findings(caption)) and stated - findings(reference))
+    return any((stated := claims(caption)) and stated - claims(reference) for claims in (findings, _measurements))
 
 
 def is_circumstance(word: str) -> bool:

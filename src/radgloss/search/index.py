@@ -28,7 +28,7 @@ _HAVING_ALL = (
 
 def _is_words(query: Any) -> bool:
     """A mistyped file name is an error, not a search for its words."""
-    if not isinstance(query, str) or os.path.exists(query):
+    if not isinstance(query, str) or os.path.isfile(query):
         return False
     return not has_image_extension(query) and not query.startswith(("/", "./", "../"))
 
