@@ -11,8 +11,8 @@ _SMALL = "encoder.size=128"
 BUDGETS = {
     "fast": [],
     "neighbours": [],
-    "densenet121": ["tuning.schedule.epochs=6"],
-    "efficientnet-b0": ["tuning.schedule.epochs=5"],
+    "densenet121": ["tuning.schedule.epochs=4"],
+    "efficientnet-b0": ["tuning.schedule.epochs=4"],
     "kclipmed-vit": [_SMALL, "tuning.schedule.epochs=4"],
     "kclipmed-swin": [_SMALL, "tuning.schedule.epochs=3"],
     "efficientnet-b1": ["tuning.schedule.max_steps=50"],

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from radgloss.runtime.description import Description
 
 app = Typer()
-_DEMO_FILES = ("CT_small.dcm", "examples_overlay.dcm", "examples_ybr_color.dcm")
+_DEMO_FILES = ("CT_small.dcm", "J2K_pixelrep_mismatch.dcm", "examples_overlay.dcm", "examples_ybr_color.dcm")
 
 
 def _show(descriptions: Iterable["Description"], longest_id: int) -> "Tally":

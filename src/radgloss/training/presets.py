@@ -71,6 +71,7 @@ class Preset(Settings):
     encoder: EncoderSpec
     tuning: Tuning | None = None  # None keeps the encoder frozen
     head: HeadSpec = HeadSpec()
+    head_starts_at_base_rates: bool = True
     loss: Loss = Loss()
     schedule: HeadSchedule = HeadSchedule()  # for heads on cached features
     least_examples: PositiveInt = 3  # of a concept, for the model to learn it

@@ -70,7 +70,7 @@ class TrainingRun:
         self.encoder = Encoder(preset.encoder)
         self.heads = Heads(preset.head, self.encoder.width, len(self.cuis), len(self.words))
         for name, head in self.heads.heads.items():
-            if isinstance(head, FeedForward | KClipMed):
+            if isinstance(head, FeedForward | KClipMed) and (preset.head_starts_at_base_rates or name != "concepts"):
                 head.start_at(torch.from_numpy(self.targets["train"].labels[name].frequencies()))
 
     def _use(self, splits: Splits) -> None:
