@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from radgloss.images.sources import Source, without_image_extension
 from radgloss.linking.linker import concept_names
 from radgloss.runtime.model import Model, Options
 from radgloss.search.index import Index
+from radgloss.threads import WORKERS
 from radgloss.web.batching import Batcher
 from radgloss.web.corrections import Correction, Corrections
 from radgloss.web.guard import MAX_UPLOAD_BYTES, Guard
@@ -48,6 +50,7 @@ def _preview(shown: Shown, side: int) -> Picture:
 
 def _describing(model: Model, shelf: Shelf) -> APIRouter:
     router, batcher = APIRouter(), Batcher(model)
+    decoding = threading.Semaphore(WORKERS)  # so that a flood of requests for large pictures cannot fill the memory
 
     @router.post("/describe", response_model=Result, openapi_extra=_FILE_AS_BODY)
     async def describe(
@@ -76,12 +79,14 @@ def _describing(model: Model, shelf: Shelf) -> APIRouter:
     @router.get("/images/{key}/picture", response_class=_Jpeg)
     def picture(key: str, side: Annotated[int, Query(ge=16, le=_LARGEST_SIDE)] = _LARGEST_SIDE) -> _Jpeg:
         """The image as the model read it, without its metadata."""
-        return _Jpeg(to_jpeg(_preview(shelf.get(key), side).pixels, side))
+        with decoding:
+            return _Jpeg(to_jpeg(_preview(shelf.get(key), side).pixels, side))
 
     @router.get("/images/{key}/heat", response_class=_Jpeg)
     def heat(key: str, concept: str | None = None, method: Literal["cam", "shap"] = "cam") -> _Jpeg:
         """Where the model looked for a concept, drawn over the image."""
-        result = heat_map(model, _preview(shelf.get(key), _LARGEST_SIDE), concept, method, force=True)
+        with decoding:
+            result = heat_map(model, _preview(shelf.get(key), _LARGEST_SIDE), concept, method, force=True)
         return _Jpeg(to_jpeg(result.drawn(), _LARGEST_SIDE))
 
     return router
