@@ -55,6 +55,11 @@ def rate_factor(schedule: Schedule, step: int, steps: int, epoch: int) -> float:
     return 1
 
 
+def _has_depthwise_convolutions(module: nn.Module) -> bool:
+    """On a CPU these train more slowly in bfloat16 than in float32."""
+    return any(isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 for layer in module.modules())
+
+
 def _snapshot(module: nn.Module) -> dict[str, Tensor]:
     return {name: value.detach().clone() for name, value in module.state_dict().items()}
 
@@ -67,7 +72,8 @@ class Trainer:
         self.weights = [weight for weight, _ in task.rates(schedule)]
         self.average = [weight.detach().clone() for weight in self.weights] if schedule.averaging else []
         native = has_fast_bfloat16(device)
-        mixed = schedule.precision == "mixed" or (schedule.precision == "auto" and (native or device.type == "cuda"))
+        gains = device.type == "cuda" or (native and not _has_depthwise_convolutions(task.module))
+        mixed = schedule.precision == "mixed" or (schedule.precision == "auto" and gains)
         half = torch.float16 if device.type == "cuda" and not native else torch.bfloat16
         self.autocast = torch.autocast(device.type, half, enabled=mixed)
         self.scaler = torch.amp.GradScaler(device.type, enabled=mixed and half == torch.float16)
