@@ -12,7 +12,7 @@ test: .venv/dev-installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 starter: .venv/dev-installed
 	$(BIN)/radgloss train $(DATA)/roco-mini --preset starter --about-data docs/starter-data.md \

@@ -7,6 +7,8 @@ from support import TINY_FAST, write_corpus
 
 import radgloss
 
+pytest_plugins = ["recorder"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,4 +1,4 @@
-"""Losses, decision rules and beam search, against brute force or an outside implementation."""
+"""Losses and decision rules, against brute force or an outside implementation."""
 
 from itertools import product
 
@@ -11,7 +11,6 @@ from timm.loss import AsymmetricLossMultiLabel
 
 from radgloss.runtime.choice import choose, combine
 from radgloss.runtime.config import Rule
-from radgloss.runtime.decoding import END, beam_search
 from radgloss.training.head_tasks import concept_loss
 from radgloss.training.presets import Loss
 from radgloss.training.rules import Truth, fit_calibration, fit_rule
@@ -59,21 +58,3 @@ def test_thresholds():
 def test_combinations(how, expected):
     scores = list(np.array([[[0.6, 0.9, 0.6]], [[0.6, 0.4, 0.1]], [[0.1, 0.4, 0.1]]]))
     assert combine(scores, [each > 0.5 for each in scores], how, Rule(), CUIS[:3])[1].tolist() == [expected]
-
-
-@given(st.integers(0, 10_000))
-def test_a_wide_beam_finds_each_image_s_likeliest_sequence(seed):
-    # By image, position and previous token.
-    tables = np.log(np.random.default_rng(seed).dirichlet([0.3, 1, 1], (3, 4, 3))).astype(np.float32)
-
-    def step(state, previous):
-        return tables[state[:, 0], state[:, 1], previous], state + np.array([0, 1])
-
-    def likelihood(image, tokens):
-        return tables[image, np.arange(len(tokens) + 1), [END, *tokens], [*tokens, END]].sum()
-
-    found = beam_search(
-        step, np.array([[0, 0], [1, 0], [2, 0]]), lambda images, _: np.zeros((len(images), 3), np.float32), 8, 3
-    )
-    candidates = [list(tokens) for length in range(4) for tokens in product([1, 2], repeat=length)]
-    assert found == [max(candidates, key=lambda tokens: likelihood(image, tokens)) for image in range(3)]

@@ -1,4 +1,7 @@
-"""Every preset is trained, exported, reloaded, run and explained, on a tiny network of its own architecture."""
+"""Every preset is trained, exported, reloaded, run and explained, on a tiny network of its own architecture.
+
+Those with a language model are in test_language.py.
+"""
 
 import json
 
@@ -6,9 +9,9 @@ import numpy as np
 import open_clip
 import pytest
 import torch
-import transformers
 from safetensors.torch import save_file
 from support import TINY_VIT, phantom, run
+from tiny_networks import tiny_transformers_vit
 
 import radgloss
 from radgloss.errors import UsageError
@@ -18,13 +21,6 @@ from radgloss.training.presets import parse_changes, preset_names, resolve_prese
 from radgloss.training.teaching import teach
 
 PICTURES = [phantom(number)[0] for number in range(200, 204)]
-
-
-def tiny_transformers_vit(folder):
-    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
-    transformers.ViTModel(transformers.ViTConfig(image_size=32, patch_size=8, **shape)).save_pretrained(folder)
-    transformers.ViTImageProcessor().save_pretrained(folder)
-    return {"name": str(folder), "size": 32}
 
 
 def tiny_open_clip(folder):
@@ -50,7 +46,7 @@ def tiny_encoder(name, folder):
     return TINY_VIT if name.startswith("timm/") else tiny_transformers_vit(folder)
 
 
-@pytest.mark.parametrize("name", preset_names())
+@pytest.mark.parametrize("name", [name for name in preset_names() if not name.startswith("vd-")])
 def test_preset(name, corpus, tmp_path):
     torch.manual_seed(0)
     preset = resolve_preset(name)

@@ -94,8 +94,11 @@ def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):
         def rates(self, schedule):
             return [(self.module.bias, 0.1)]
 
-        def batches(self, size, random):
-            return iter([None])
+        def plans(self, size, random):
+            return [np.arange(1)]
+
+        def load(self, rows, random_for):
+            return rows
 
         def loss(self, batch):
             return self.module.bias.sum()
@@ -104,7 +107,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):
             self.weights.append(self.module.bias.item())
             return {"loss": self.losses[len(self.weights) - 1]}
 
-    history = loop.Trainer(Task(), loop.Schedule(patience=2), torch.device("cpu"), 0).fit(tmp_path / "checkpoint")
+    history = loop.Trainer(Task(), loop.Schedule(patience=2), loop.Team("cpu"), 0).fit(tmp_path / "checkpoint")
     assert len(history) == 4
     assert Task.module.bias.item() == Task.weights[1] != Task.weights[3]
 
@@ -118,7 +121,7 @@ def test_a_cached_feature_is_reused_only_while_nothing_changed(tmp_path):
             return {"features": pixels.mean((1, 2), np.float32)}
 
         store = FeatureStore(encoder, EncoderSpec(name="any", **{"size": 16} | settings), encoder_checksum)
-        return store.features(find_images(tmp_path).sources)[:, 0].tolist(), len(encoded_images)
+        return store.features(find_images(tmp_path).sources)["features"][:, 0].tolist(), len(encoded_images)
 
     for name, level in (("a.png", 10), ("b.png", 20)):
         (tmp_path / name).write_bytes(encoded(np.full((16, 16), level, np.uint8)))

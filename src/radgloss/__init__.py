@@ -19,6 +19,7 @@ _HOMES = {
     "heat_map": "radgloss.explain.maps",
     "train": "radgloss.training.pipeline",
     "ensemble": "radgloss.training.ensembles",
+    "ablate": "radgloss.training.ablation",
     "evaluate": "radgloss.scoring.evaluation",
     "link": "radgloss.linking.linker",
 }

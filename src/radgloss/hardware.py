@@ -24,6 +24,12 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def free_memory(device: torch.device) -> int:
+    import psutil
+
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
 def keep_freed_memory() -> None:
     """glibc hands large tensors back to the system, and every training step then pays to fault them in again."""
     if platform.libc_ver()[0] == "glibc":

@@ -9,7 +9,7 @@ _OPT_OUTS = ("OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY", "NNCF_CI", "H
 
 
 def disable_telemetry() -> None:
-    os.environ.update(dict.fromkeys(_OPT_OUTS, "1"))
+    os.environ.update(dict.fromkeys(_OPT_OUTS, "1"), RAY_USAGE_STATS_ENABLED="0")
 
 
 def import_openvino() -> ModuleType:

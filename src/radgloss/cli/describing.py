@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option, Typer
 
-from radgloss.cli.options import Device, Force, ModelName, Series
+from radgloss.cli.options import Device, Force, ModelName, Objects, Ray, Series
 from radgloss.errors import InputError, UsageError
 from radgloss.progress import log
 
@@ -42,7 +42,7 @@ def demo() -> None:
 
 @app.command()
 def describe(
-    paths: Annotated[list[Path], Argument(help="Image files, folders or zip archives.")],
+    paths: Annotated[list[str], Argument(help="Image files, folders, zip archives or URLs.")],
     model: ModelName = None,
     only: Annotated[Literal["concepts", "caption"] | None, Option(help="Skip the other one.")] = None,
     captions: Annotated[
@@ -50,32 +50,44 @@ def describe(
     ] = "grounded",
     force: Force = False,
     device: Device = "cpu",
-    out: Annotated[Path | None, Option(help="A .jsonl, .csv, .parquet or .html file. Default: print a table.")] = None,
+    out: Annotated[str | None, Option(help="A .jsonl, .csv, .parquet or .html file. Default: print a table.")] = None,
     series: Series = False,
     embeddings: Annotated[bool, Option("--embeddings", help="Add each image's vector to .parquet or .jsonl.")] = False,
     resume: Annotated[bool, Option("--resume", help="Carry on an interrupted run to the same --out.")] = False,
     allow_truncated: Annotated[bool, Option("--allow-truncated", help="Read what there is of a cut-off file.")] = False,
+    focus: Annotated[str | None, Option(metavar="CUI", help="Steer the caption toward this concept.")] = None,
+    decoding: Annotated[
+        Literal["beam", "greedy", "consensus"] | None, Option(help="For free captions. Default: the model's own.")
+    ] = None,
+    prompt: Annotated[str | None, Option(help="The instruction for a language-model captioner.")] = None,
+    objects: Objects = None,
+    exact: Annotated[bool, Option("--exact", help="Never compute in bfloat16.")] = False,
+    ray: Ray = None,
 ) -> None:
     """Give each image its UMLS concepts and a draft caption."""
     from radgloss.files import refuse_replacing_inputs
     from radgloss.images.series import group_cases
     from radgloss.images.sources import find_images
     from radgloss.outputs.rows import check_format
+    from radgloss.remote import staged_file
     from radgloss.runtime.bulk import describe_to_file
-    from radgloss.runtime.model import Options, load
+    from radgloss.runtime.model import load
+    from radgloss.runtime.options import Options
 
     if not out and (embeddings or resume):
         raise UsageError("--embeddings and --resume need --out")
     found = find_images(paths)
-    cases, options = group_cases(found.sources, series), Options(only, captions, force, allow_truncated)
+    cases, files = group_cases(found.sources, series), tuple(map(str, objects or ()))
+    options = Options(only, captions, force, allow_truncated, False, focus, decoding, prompt, files)
     if out:
-        check_format(out, len(cases), embeddings)
-        refuse_replacing_inputs(out, [*paths, *(source.label for source in found.sources)])
+        check_format(Path(out), len(cases), embeddings)
+        refuse_replacing_inputs(Path(out), [*paths, *files, *(source.label for source in found.sources)])
     if not cases:
         raise InputError(f"{paths[0]}: no images found ({found.passed_over:,} other files passed over)")
-    loaded = load(model, device)
+    loaded = load(model, device, exact, ray)
     if out:
-        tally = describe_to_file(loaded, cases, options, out, found.passed_over, embeddings, resume)
+        with staged_file(out) as file:
+            tally = describe_to_file(loaded, cases, options, file, found.passed_over, embeddings, resume)
     else:
         tally = _show(
             loaded.describe_cases(cases, options, found.passed_over), max(len(case.source.id) for case in cases)

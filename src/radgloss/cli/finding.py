@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from radgloss.cli.options import AsJson, Device, ModelName, Overwrite, Series
+from radgloss.cli.options import AsJson, Device, ModelName, Overwrite, Ray, Series
 from radgloss.errors import UsageError
 from radgloss.progress import log
 
@@ -15,20 +15,23 @@ app = Typer()
 
 @app.command()
 def index(
-    paths: Annotated[list[Path], Argument(help="Image files, folders, zip archives or corpora.")],
-    out: Annotated[Path, Option(help="The index folder. One that exists is updated.")],
+    paths: Annotated[list[str], Argument(help="Image files, folders, zip archives, URLs or corpora.")],
+    out: Annotated[str, Option(help="The index folder. One that exists is updated.")],
     model: ModelName = None,
     series: Series = False,
     device: Device = "cpu",
+    ray: Ray = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Make images searchable. Only new and changed files are described, and deleted ones are dropped."""
+    from radgloss.remote import staged_folder
     from radgloss.runtime.model import load
-    from radgloss.search.index import Index
+    from radgloss.search.index import Index, model_of
+    from radgloss.search.store import MANIFEST, RECORDS, VECTORS
 
-    built = Index.build(
-        paths, out, load(model, device) if model or device != "cpu" else None, series=series, overwrite=overwrite
-    )
+    with staged_folder(out, [RECORDS, VECTORS, MANIFEST]) as folder:
+        loaded = load(model or (None if overwrite else model_of(folder)), device, ray=ray)
+        built = Index.build(paths, folder, loaded, series=series, overwrite=overwrite)
     changes = built.changes
     for error in changes.errors:
         log.warning("%s", error)

@@ -1,8 +1,11 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from radgloss.errors import UsageError
 
 ModelName = Annotated[str | None, Option("--model", help="A model folder or a hub id. Default: the starter.")]
 Device = Annotated[str, Option(help="cpu, or cuda for a GPU.")]
@@ -10,3 +13,16 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what radgloss wr
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Series = Annotated[bool, Option("--series", help="One result a DICOM series, from five of its slices.")]
 Force = Annotated[bool, Option("--force", help="Go ahead with images outside the model's domain.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster; `local` starts one here.")]
+Objects = Annotated[list[Path] | None, Option(help="VinVL's TSV, in place of the built-in detector. Repeatable.")]
+MetricModels = Annotated[list[str] | None, Option(help="METRIC=NAME or FOLDER, in place of the official model.")]
+
+
+def metric_names(listed: str) -> list[str]:
+    return [name.strip().lower() for name in listed.split(",") if name.strip()]
+
+
+def metric_models(choices: list[str] | None) -> dict[str, str]:
+    if any("=" not in choice for choice in choices or ()):
+        raise UsageError("--metric-model takes METRIC=NAME, such as bertscore=FacebookAI/roberta-base")
+    return dict(choice.split("=", 1) for choice in choices or ())

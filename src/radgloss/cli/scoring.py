@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from radgloss.cli.options import AsJson, Device
-from radgloss.errors import UsageError
+from radgloss.cli.options import AsJson, Device, MetricModels, metric_models, metric_names
 from radgloss.progress import log
 
 app = Typer()
@@ -24,9 +23,7 @@ def evaluate(
     details: Annotated[bool, Option("--details", help="Also print scores by modality, length and concept.")] = False,
     per_image: Annotated[Path | None, Option(help="Also write each image's scores to a CSV.")] = None,
     images: Annotated[Path | None, Option(help="For CLIPScore and the report. Default: beside the truth.")] = None,
-    metric_model: Annotated[
-        list[str] | None, Option(help="METRIC=NAME or FOLDER, in place of the official model.")
-    ] = None,
+    metric_model: MetricModels = None,
     layer: Annotated[int | None, Option(min=1, help="BERTScore's layer.")] = None,
     exact: Annotated[bool, Option("--exact", help="Run the metrics' models in float32.")] = False,
     medcat: Annotated[Path | None, Option(help="A MedCAT pack, in place of the built-in linker.")] = None,
@@ -41,10 +38,7 @@ def evaluate(
     check_page_name(report)
     for out in filter(None, (report, per_image)):
         refuse_replacing_inputs(out, [*runs, *truth, *([manual] if manual else [])])
-    if any("=" not in choice for choice in metric_model or ()):
-        raise UsageError("--metric-model takes METRIC=NAME, such as bertscore=FacebookAI/roberta-base")
-    models = dict(choice.split("=", 1) for choice in metric_model or ())
-    wanted = [name.strip().lower() for name in metrics.split(",") if name.strip()]
+    models, wanted = metric_models(metric_model), metric_names(metrics)
     if not images and (report or any("clipscore" in name for name in wanted)):
         images = truth[0].parent
     result = evaluate(

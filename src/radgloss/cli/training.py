@@ -1,16 +1,19 @@
-"""presets, train, ensemble, teach and cache."""
+"""presets, train, ablate, ensemble, teach and cache."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from radgloss.cli.options import AsJson, ModelName, Overwrite
+from radgloss.cli.options import AsJson, MetricModels, ModelName, Objects, Overwrite, metric_models, metric_names
 from radgloss.progress import log
 
 app = Typer()
 _RANKS_SHOWN = 30
 ModelOut = Annotated[Path, Option(help="The model folder to write.")]
+Changes = Annotated[list[str] | None, Option("--set", help="Change a field, as in encoder.size=160. Repeatable.")]
+Config = Annotated[Path | None, Option(help="A TOML file of changed fields.")]
+TrainingDevice = Annotated[str, Option(help="auto, cpu or cuda.")]
 
 
 @app.command()
@@ -34,14 +37,13 @@ def train(
     out: ModelOut,
     preset: Annotated[str, Option(help="See radgloss presets.")] = "fast",
     only: Annotated[Literal["concepts", "caption"] | None, Option(help="Skip the other one.")] = None,
-    changes: Annotated[
-        list[str] | None, Option("--set", help="Change a field, as in encoder.size=160. Repeatable.")
-    ] = None,
-    config: Annotated[Path | None, Option(help="A TOML file of changed fields.")] = None,
+    changes: Changes = None,
+    config: Config = None,
     seed: Annotated[int | None, Option(min=0, help="Short for --set seed=N.")] = None,
     text: Annotated[list[Path] | None, Option(help="Captions without images, and their concepts. Repeatable.")] = None,
     about_data: Annotated[Path | None, Option(help="Markdown on the data and its licence, for the model card.")] = None,
-    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    objects: Objects = None,
+    device: TrainingDevice = "auto",
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model. Run the same command again to resume an interrupted run."""
@@ -50,8 +52,54 @@ def train(
 
     fields = parse_changes(config, [*(changes or ()), *([] if seed is None else [f"seed={seed}"])])
     about = about_data.read_text(encoding="utf-8", errors="replace") if about_data else ""
-    train(data, out, preset, fields, only=only, text=text or (), about_data=about, device=device, overwrite=overwrite)
+    train(
+        data,
+        out,
+        preset,
+        fields,
+        only=only,
+        text=text or (),
+        objects=objects or (),
+        about_data=about,
+        device=device,
+        overwrite=overwrite,
+    )
     log.info("Wrote %s. Use it with: radgloss describe PATH --model %s", out, out)
+
+
+@app.command()
+def ablate(
+    data: Annotated[Path, Argument(help="A corpus with captions.")],
+    out: Annotated[Path, Option(help="The folder for the models, tables and page.")],
+    preset: Annotated[str, Option(help="A preset that writes captions.")],
+    changes: Changes = None,
+    config: Config = None,
+    metrics: Annotated[str, Option(help="Comma-separated.")] = "rouge1,cider,modality_right",
+    metric_model: MetricModels = None,
+    objects: Objects = None,
+    device: TrainingDevice = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Score a captioner with and without preprocessing and object features, and by caption length."""
+    from radgloss.outputs.terminal import show
+    from radgloss.training.ablation import ablate
+    from radgloss.training.presets import parse_changes
+
+    fields, models = parse_changes(config, changes or []), metric_models(metric_model)
+    show(
+        ablate(
+            data,
+            out,
+            preset,
+            fields,
+            metrics=metric_names(metrics),
+            metric_models=models,
+            objects=objects or (),
+            device=device,
+            overwrite=overwrite,
+        )
+    )
+    log.info("Wrote %s", out / "report.html")
 
 
 @app.command()

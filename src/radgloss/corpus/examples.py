@@ -14,6 +14,7 @@ class Example:
     caption: str | None = None
     cuis: tuple[str, ...] | None = None
     group: str | None = None  # the patient, study or article
+    prompt: str | None = None  # the instruction that the caption answers
 
     @property
     def image(self) -> Source:

@@ -95,6 +95,7 @@ class _Builder:
             known.caption if row.caption is None else row.caption,
             known.cuis if row.cuis is None else tuple(dict.fromkeys(row.cuis)),
             row.group or known.group,
+            row.prompt or known.prompt,
         )
 
     def finish(self) -> Corpus:
@@ -126,7 +127,7 @@ def _read_shards(root: Path, shards: list[Path]) -> Corpus:
         table = read_table(shard)
         table.refuse_repeated_ids()
         splits.setdefault(split_named(str(shard.relative_to(root))) or "train", []).extend(
-            Example(row.id, source, row.caption, row.cuis)
+            Example(row.id, source, row.caption, row.cuis, row.group, row.prompt)
             for row, source in zip(table.rows, shard_sources(table), strict=True)
         )
     log.warning("%s: ROCOv2's Parquet copy holds only the manual concepts, so it cannot give the primary score", root)

@@ -21,6 +21,7 @@ _COLUMN_NAMES = {
     "id": r"(image|img|file|figure|roco|imageclef\w*)?(id|ids|identifier)",
     "caption": r"(predicted|reference|generated|image)?(captions?|text|description)|report|legend",
     "cuis": r"(predicted|umls|manual)?(cuis?|concepts?|conceptids|labels?|tags)",
+    "prompt": r"prompts?|instructions?",
     "split": r"split|subset|partition",
     "grounded": r"grounded",
     "in_domain": r"indomain",
@@ -43,6 +44,7 @@ class Row:
     grounded: bool = False
     in_domain: bool | None = None  # only describe's files say
     error: str | None = None
+    prompt: str | None = None
 
     @property
     def malformed_cuis(self) -> list[str]:
@@ -145,6 +147,7 @@ def _row_from_record(record: Mapping[str, Any], line: int, path: Path) -> Row:
         grounded=text.get("grounded", "").lower() == "true",
         in_domain={"true": True, "false": False}.get(text.get("in_domain", "").lower()),
         error=text.get("error") or None,
+        prompt=text.get("prompt") or None,
     )
 
 

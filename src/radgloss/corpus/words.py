@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 # English closed-class words and punctuation. They assert nothing about an image.
 FUNCTION_WORDS = frozenset({"a", "an", "the", "of", "in", "on", "at", "and", "with", "through", ",", "(", ")"})
@@ -17,6 +17,10 @@ REPORTING_VERBS = frozenset(
 
 _TOKEN = re.compile(r"[^\W_]+(?:[-/'.][^\W_]+)*|[(),]")
 _SENTENCE_END = re.compile(r"(?<=[\w)]{2})\.\s+(?=[A-Z])")
+_CLAUSE_END = re.compile(r"[,;:]\s")
+_DANGLING = (
+    FUNCTION_WORDS | REPORTING_VERBS | {"to", "from", "by", "for", "or", "is", "are", "was", "which", "that", "as"}
+)
 _LEAST_WORDS_IN_SENTENCE = 6
 
 
@@ -53,3 +57,17 @@ def usual_spellings(captions: Iterable[str]) -> dict[str, str]:
 def sentence(words: Sequence[str]) -> str:
     text = re.sub(r" (?=[,)])|(?<=\() ", "", " ".join(words))
     return f"{text[:1].upper()}{text[1:]}." if text else ""
+
+
+def whole_sentences(text: str, cut_short: bool, capitals: Mapping[str, str] | None = None) -> str:
+    """A decoder's text, ending where a sentence can. One that was `cut_short` goes back to a clause's end."""
+    text = " ".join(text.replace("\ufffd", "").split())
+    if cut_short and not text.endswith("."):
+        ends = [found.start() for pattern in (_CLAUSE_END, _SENTENCE_END) for found in pattern.finditer(text)]
+        ends = [end for end in ends if len(text[:end].split()) >= _LEAST_WORDS_IN_SENTENCE]
+        text = text[: ends[-1]] if ends else text.rpartition(" ")[0] or text
+    words = re.sub(r"\([^)]*$", "", text).rstrip(" .,;:-").split()
+    while len(words) > 1 and words[-1] in _DANGLING:
+        words = " ".join(words[:-1]).rstrip(" .,;:-").split()
+    text = _TOKEN.sub(lambda word: (capitals or {}).get(word[0], word[0]), " ".join(words))
+    return sentence([text]).replace("?.", "?")

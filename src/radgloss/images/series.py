@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from radgloss.files import text_digest
 from radgloss.images.sources import HEAD_BYTES, Source, is_dicom, stored_in
 from radgloss.progress import track
+from radgloss.remote import RemoteFile
 
 SLICES_PER_SERIES = 5
 
@@ -25,10 +26,13 @@ class Case:
 
     def stamp(self) -> str:
         """Changes when any of its files does, without reading them."""
-        return text_digest(*(_file_stamp(source.label) for source in self.members))
+        return text_digest(*(_file_stamp(source) for source in self.members))
 
 
-def _file_stamp(path: str) -> object:
+def _file_stamp(source: Source) -> object:
+    if isinstance(source.content, RemoteFile):
+        return source.content
+    path = source.label
     try:
         status = stored_in(path).stat()
     except OSError:

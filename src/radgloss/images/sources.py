@@ -1,4 +1,4 @@
-"""Where images come from: files, folders, zip archives and objects in memory."""
+"""Where images come from: files, folders, zip archives, URLs and objects in memory."""
 
 import hashlib
 import io
@@ -8,11 +8,13 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import IO, Any, Protocol, runtime_checkable
 
 from radgloss.errors import InputError
 from radgloss.images.limits import check_expansion
+from radgloss.remote import is_url, remote_files
 
 _IMAGE_EXTENSION = re.compile(r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|jp2|j2k|dcm|dicom|ima)$", re.IGNORECASE)
 _RASTER_START = re.compile(
@@ -36,7 +38,7 @@ def is_dicom(head: bytes) -> bool:
 
 @runtime_checkable
 class Packed(Protocol):
-    """An image file stored inside another file."""
+    """An image file stored inside another file, or at a URL."""
 
     def read_bytes(self) -> bytes: ...
 
@@ -50,6 +52,16 @@ class ZipMember:
         check_expansion(self.info.compress_size, self.info.file_size)
         with self.archive.open(self.info) as member:
             return member.read(self.info.file_size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen_member, (self.archive.filename, self.info)
+
+
+_shared_archive = lru_cache(maxsize=8)(zipfile.ZipFile)
+
+
+def _reopen_member(archive: str, info: zipfile.ZipInfo) -> ZipMember:
+    return ZipMember(_shared_archive(archive), info)
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +150,10 @@ def _expand(item: Any, position: int) -> Iterable[Source]:
     if not isinstance(item, str | os.PathLike):
         return [Source(f"image-{position}", None, item.read() if hasattr(item, "read") else item)]
     path = os.fspath(item)
+    if is_url(path):
+        if not (files := remote_files(path)):
+            raise InputError(f"{path}: nothing is there")
+        return [file_source(file.url, file) for file in files]
     if os.path.isdir(path):
         return map(file_source, walk(path))
     return zip_sources(path) if path.lower().endswith(".zip") and zipfile.is_zipfile(path) else [file_source(path)]

@@ -13,7 +13,7 @@ from radgloss.errors import UsageError
 from radgloss.networks.specs import EncoderSpec
 
 Architecture = dict[str, Any]
-_IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 class Backbone(nn.Module):
@@ -24,12 +24,16 @@ class Backbone(nn.Module):
 
     network: Any
     architecture: Architecture
-    mean_and_std: Any = _IMAGENET
+    mean_and_std: Any = IMAGENET
 
     def stages(self) -> list[nn.Module]:
-        """The repeated blocks, first to last."""
-        lists = (module for module in self.network.modules() if isinstance(module, nn.ModuleList | nn.Sequential))
-        return list(max(lists, key=lambda blocks: sum(weight.numel() for weight in blocks.parameters())))
+        return repeated_blocks(self.network)
+
+
+def repeated_blocks(network: nn.Module) -> list[nn.Module]:
+    """First to last."""
+    lists = (module for module in network.modules() if isinstance(module, nn.ModuleList | nn.Sequential))
+    return list(max(lists, key=lambda blocks: sum(weight.numel() for weight in blocks.parameters())))
 
 
 def _split_tokens(tokens: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -77,7 +81,7 @@ class TransformersBackbone(Backbone):
             else:
                 network = AutoModel.from_config(config, **options)
             processor = ImageProcessingMixin.get_image_processor_dict(spec.name)[0]
-            self.mean_and_std = processor.get("image_mean", _IMAGENET[0]), processor.get("image_std", _IMAGENET[1])
+            self.mean_and_std = processor.get("image_mean", IMAGENET[0]), processor.get("image_std", IMAGENET[1])
         self.architecture = json.loads(network.config.to_json_string())
         self.network = getattr(network, "vision_model", network)
         resizes = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters

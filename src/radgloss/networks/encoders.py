@@ -63,7 +63,7 @@ class Encoder(nn.Module):
 
 
 class EncoderGraph(nn.Module):
-    """What is exported: the pooled vector, and for heat maps that vector without each cell of the grid."""
+    """What is exported: the pooled vector, that vector without each cell for heat maps, and tokens for captions."""
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
@@ -71,7 +71,11 @@ class EncoderGraph(nn.Module):
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         summary, grid = self.encoder.features(pixels)
+        cells = grid.flatten(1, 2)
+        if summary is not None and summary.shape[1] == cells.shape[2]:
+            cells = torch.cat([summary[:, None], cells], 1)
         return {
+            "tokens": cells,
             "features": self.encoder.pool(summary, grid)[:, 0, 0],
             "without_cell": self.encoder.pool(summary, grid, _mean_without_each_cell),
         }

@@ -32,3 +32,28 @@ class DecoderSpec(Settings):
     width: int = Field(default=384, ge=8)
     word_width: int = Field(default=192, ge=8)
     dropout: float = Field(default=0.3, ge=0, lt=1)
+
+
+class ObjectSpec(Settings):
+    detector: str | None = "facebook/detr-resnet-50"  # None: the features come from VinVL's files
+    size: int = Field(default=512, ge=32, le=2048)
+    most: int = Field(default=36, ge=1, le=100)
+
+
+class QFormerSpec(Settings):
+    queries: int = Field(default=64, ge=1)
+    width: int = Field(default=768, ge=8)
+    layers: int = Field(default=12, ge=1)
+
+
+class LanguageSpec(Settings):
+    """An encoder-decoder is tuned whole and stored. A causal model stays frozen, and is only named."""
+
+    name: str  # a transformers id or folder
+    revision: str | None = None
+    dropout: float = Field(default=0.2, ge=0, lt=1)
+    most_tokens: int = Field(default=40, ge=2, le=512)
+    objects: ObjectSpec | None = None
+    qformer: QFormerSpec | None = None
+    lora_rank: int | None = Field(default=None, ge=1)
+    prompt: str = ""

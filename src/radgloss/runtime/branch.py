@@ -24,12 +24,17 @@ class Reading(NamedTuple):
     scores: np.ndarray  # calibrated, in the order of the branch's CUIs
     word_logits: np.ndarray
     domain_margin: np.ndarray  # negative outside the domain
+    tokens: np.ndarray  # empty unless a language model reads them
+
+    def rows(self, rows: Sequence[int]) -> "Reading":
+        return Reading(*(values[list(rows)] for values in self))
 
 
 class Branch:
-    def __init__(self, config: BranchConfig, engine: Engine) -> None:
+    def __init__(self, config: BranchConfig, engine: Engine, with_tokens: bool = False) -> None:
         self.config, self._engine = config, engine
-        self.encoder = engine.graph(f"{config.name}/encoder", ["features"], config.reduced_precision)
+        outputs = ["features", "tokens"] if with_tokens else ["features"]
+        self.encoder = engine.graph(f"{config.name}/encoder", outputs, config.reduced_precision)
         self.heads = engine.graph(f"{config.name}/heads")
 
     @cached_property
@@ -41,13 +46,14 @@ class Branch:
         return prepare(pixels, self.config.encoder.steps, self.config.encoder.size)
 
     def read(self, squares: Sequence[np.ndarray]) -> Reading:
-        return self.read_features(self.encoder(pixels=np.stack(squares))["features"])
+        return self.read_features(**self.encoder(pixels=np.stack(squares)))
 
-    def read_features(self, features: np.ndarray) -> Reading:
+    def read_features(self, features: np.ndarray, tokens: np.ndarray | None = None) -> Reading:
         outputs, nothing = self.heads(features=features), np.zeros((len(features), 0), np.float32)
         return Reading(
             outputs["embedding"],
             probabilities(outputs.get("concepts", nothing), self.config.calibration),
             outputs.get("words", nothing),
             outputs["domain"][:, 0] - self.config.domain_threshold,
+            nothing if tokens is None else tokens,
         )

@@ -11,7 +11,8 @@ from radgloss.images.series import Case
 from radgloss.outputs.journal import Journal
 from radgloss.outputs.rows import write_rows
 from radgloss.progress import log, track
-from radgloss.runtime.model import Model, Options
+from radgloss.runtime.model import Model
+from radgloss.runtime.options import Options
 
 
 @dataclass

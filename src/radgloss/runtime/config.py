@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from radgloss.networks.specs import DecoderSpec, EncoderSpec, HeadSpec, Settings
+from radgloss.networks.specs import DecoderSpec, EncoderSpec, HeadSpec, LanguageSpec, Settings
+from radgloss.runtime.options import Method
 
 FORMAT = "radgloss-model"
 FORMAT_VERSION = 1
@@ -45,8 +46,13 @@ class BranchConfig(Settings):
 
 
 class Decoding(Settings):
+    method: Method = "beam"  # for free captions; grounded ones always use beams
     beams: int = Field(default=6, ge=1, le=64)
+    length_penalty: float = 1.0  # for a search that is not steered
+    samples: int = Field(default=24, ge=1, le=256)
+    temperature: float = Field(default=0.8, gt=0)
     max_words: int = Field(default=30, ge=2, le=200)
+    steer: bool = True  # free captions too follow the word evidence; the compact decoder's always do
     # A word earns evidence_weight * (its probability - break_even), on top of its log-probability.
     evidence_weight: float = Field(default=14.0, ge=0)
     break_even: float = Field(default=0.06, ge=0, le=1)
@@ -61,12 +67,20 @@ class Grounding(Settings):
 
 
 class CaptionerConfig(Settings):
-    kind: Literal["compact"] = "compact"
+    kind: Literal["compact", "language"] = "compact"
     branch: Name
-    decoder: DecoderSpec
+    decoder: DecoderSpec | None = None
+    language: LanguageSpec | None = None
+    exported_layers: int = 0  # of a BART decoder's graph; 0 for a language model that only PyTorch runs
+    concepts: bool = True  # whether it reads them
+    neighbours: int = 0  # how many training captions it reads
     decoding: Decoding = Decoding()
     calibration: Calibration = Calibration()
     grounding: Grounding = Grounding()
+
+    @property
+    def needs_object_files(self) -> bool:
+        return bool(self.language and self.language.objects and not self.language.objects.detector)
 
 
 class TaughtConcept(Settings):

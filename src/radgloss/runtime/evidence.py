@@ -20,6 +20,7 @@ SPECIAL_WORDS = ("<end>", "<unknown>")
 MOST_USES = 4
 _UNNAMED_MODALITY_COST = 40.0
 _NAMING_BONUS = np.float32(8)
+_FOCUS_BONUS = 12.0
 _UNATTESTED_COST = np.float32(40)
 
 
@@ -73,6 +74,7 @@ class EvidenceGuide:
         evidence: np.ndarray,
         modalities: Sequence[str | None],
         grounded: bool,
+        favoured: Sequence[int] = (),
     ) -> None:
         self._table = table
         chance = table.by_use(evidence)
@@ -96,6 +98,7 @@ class EvidenceGuide:
 
         bonus = config.decoding.evidence_weight * (chance - config.decoding.break_even)
         bonus += config.grounding.word_bonus * grounded
+        bonus[:, 0, list(favoured)] += _FOCUS_BONUS
         bonus[:, :, table.is_punctuation] = 0
         self._bonus = np.where(allowed, bonus, np.float32(-np.inf))
         self._bonus[:, 0, END] = np.where(self._names_modality.any(1), -_UNNAMED_MODALITY_COST, 0)

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from radgloss.errors import InputError, UsageError, list_faults
 from radgloss.files import PathLike, file_digest, text_digest
 from radgloss.runtime.config import FORMAT, FORMAT_VERSION, ModelConfig
+from radgloss.threads import ordered_map
 
 STARTER = Path(__file__).parent.parent / "starter"
 CONFIG = "config.json"
@@ -88,11 +89,14 @@ def _read_config(folder: Path) -> ModelConfig:
 def open_folder(model: PathLike | None = None) -> ModelFolder:
     path = _locate(model)
     config = _read_config(path)
-    for name, checksum in config.checksums.items():
+
+    def check(name: str) -> None:
         if not (path / name).is_file():
             raise InputError(f"{path / name}: the model is damaged: this file is missing")
-        if file_digest(path / name) != checksum:
+        if file_digest(path / name) != config.checksums[name]:
             raise InputError(f"{path / name}: the model is damaged: this file does not match its checksum")
+
+    list(ordered_map(check, config.checksums))
     return ModelFolder(path, config)
 
 

@@ -24,6 +24,9 @@ class Graph(Protocol):
 
 
 class Engine(Protocol):
+    device: str
+    exact: bool  # float32 throughout
+
     def graph(self, name: str, outputs: Sequence[str] = (), reduced_precision: bool = False) -> Graph: ...
 
 
@@ -87,9 +90,12 @@ def _cached(blob: Path, file: Path, outputs: Sequence[str], settings: dict[str, 
 
 
 class OnnxEngine:
-    def __init__(self, folder: ModelFolder) -> None:
-        self._folder = folder
+    device = "cpu"
+
+    def __init__(self, folder: ModelFolder, exact: bool = False) -> None:
+        self._folder, self.exact = folder, exact
 
     def graph(self, name: str, outputs: Sequence[str] = (), reduced_precision: bool = False) -> Graph:
         file = self._folder.file(f"{name}.onnx")
-        return OnnxGraph(file, outputs, reduced_precision, self._folder.config.checksums[f"{name}.onnx"])
+        checksum = self._folder.config.checksums[f"{name}.onnx"]
+        return OnnxGraph(file, outputs, reduced_precision and not self.exact, checksum)

@@ -1,9 +1,10 @@
 """A loaded model: images in, descriptions out."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,31 +19,19 @@ from radgloss.images.signature import signature
 from radgloss.images.sources import find_images
 from radgloss.progress import log
 from radgloss.runtime.branch import Branch, Reading, probabilities
-from radgloss.runtime.captioner import LEXICON, Captioner
+from radgloss.runtime.captioner import Captioner
 from radgloss.runtime.choice import Vocabulary, best_first, choose, combine
 from radgloss.runtime.description import Concept, Description
-from radgloss.runtime.evidence import Lexicon
 from radgloss.runtime.folder import ModelFolder, open_folder
 from radgloss.runtime.graphs import Engine, OnnxEngine
 from radgloss.runtime.header import header_modality, obey_header
+from radgloss.runtime.options import Captions, Method, Only, Options
 from radgloss.threads import WORKERS, batched, ordered_map
 
+if TYPE_CHECKING:
+    from radgloss.runtime.cluster import Cluster
+
 BATCH_SIZE = 16
-
-
-@dataclass(frozen=True)
-class Options:
-    only: Literal["concepts", "caption"] | None = None
-    captions: Literal["grounded", "free"] = "grounded"
-    force: bool = False
-    allow_truncated: bool = False
-    searchable: bool = False
-
-    def __post_init__(self) -> None:
-        if self.only not in (None, "concepts", "caption"):
-            raise UsageError(f"only is 'concepts' or 'caption', not {self.only!r}")
-        if self.captions not in ("grounded", "free"):
-            raise UsageError(f"captions is 'grounded' or 'free', not {self.captions!r}")
 
 
 class _Decoded(NamedTuple):
@@ -52,22 +41,22 @@ class _Decoded(NamedTuple):
     squares: list[list[np.ndarray]]  # by sample, then by branch
     stated_modality: str | None
     featureless: bool
+    for_objects: Any = None
 
 
 class Model:
-    def __init__(self, folder: ModelFolder, engine: Engine) -> None:
-        self.folder, self.config, self._engine = folder, folder.config, engine
-        self.branches = {branch.name: Branch(branch, engine) for branch in self.config.branches}
+    def __init__(self, folder: ModelFolder, engine: Engine, cluster: "Cluster | None" = None) -> None:
+        self.folder, self.config, self._engine, self._cluster = folder, folder.config, engine, cluster
+        captioner = self.config.captioner
+        read_by_tokens = captioner.branch if captioner and captioner.language else None
+        self.branches = {each.name: Branch(each, engine, each.name == read_by_tokens) for each in self.config.branches}
         self._members = [branch for branch in self.config.branches if branch.cuis and branch.votes]
         self._vocabulary = Vocabulary([branch.cuis for branch in self._members])
         self.cuis = self._vocabulary.cuis + [concept.cui for concept in self.config.taught]
 
     @cached_property
     def captioner(self) -> Captioner | None:
-        if (config := self.config.captioner) is None:
-            return None
-        lexicon = Lexicon.model_validate_json(self.folder.file(LEXICON).read_bytes())
-        return Captioner(config, lexicon, self.branches[config.branch].config.cuis, self._engine)
+        return Captioner(self.folder, self._engine) if self.config.captioner else None
 
     def name_of(self, cui: str) -> str:
         return self.config.names.get(cui, cui)
@@ -76,24 +65,31 @@ class Model:
         self,
         inputs: Any,
         *,
-        only: Literal["concepts", "caption"] | None = None,
-        captions: Literal["grounded", "free"] = "grounded",
+        only: Only | None = None,
+        captions: Captions = "grounded",
         force: bool = False,
         allow_truncated: bool = False,
         series: bool = False,
+        focus: str | None = None,
+        decoding: Method | None = None,
+        prompt: str | None = None,
+        objects: Sequence[PathLike] = (),
     ) -> Iterator[Description]:
-        """Describes paths, folders, zips, bytes, Pillow images, arrays or pydicom data sets, in order, as a stream.
+        """Describes paths, URLs, bytes, Pillow images, arrays or pydicom data sets, in order, as a stream.
 
         An input that cannot be read gives a description with `error` set. Files that are not images give none.
         """
         found = find_images(inputs)
-        options = Options(only, captions, force, allow_truncated)
+        files = tuple(map(str, [objects] if isinstance(objects, str | os.PathLike) else objects))
+        options = Options(only, captions, force, allow_truncated, False, focus, decoding, prompt, files)
         return self.describe_cases(group_cases(found.sources, series), options, found.passed_over)
 
     def check_options(self, options: Options) -> None:
         if options.only == "concepts" and not self.cuis:
             raise UsageError(f"{self.folder.path}: this model has no concepts")
-        if options.only != "concepts" and self.captioner is None and options.only:
+        if options.only != "concepts" and self.captioner:
+            self.captioner.check(options)
+        elif options.only == "caption" or (self.config.captioner is None and (options.focus or options.prompt)):
             raise UsageError(f"{self.folder.path}: this model writes no captions")
 
     def describe_cases(self, cases: Sequence[Case], options: Options, passed_over: int = 0) -> Iterator[Description]:
@@ -103,7 +99,14 @@ class Model:
     def _stream(self, cases: Sequence[Case], options: Options, passed_over: int) -> Iterator[Description]:
         size = max(1, min(BATCH_SIZE, -(-len(cases) // WORKERS)))
         work = partial(self.describe_batch, options=options)
-        for batch in ordered_map(work, batched(cases, size)) if len(cases) > 1 else [work(cases)]:
+        batches: Iterable[list[Description | None]]
+        if len(cases) <= 1:
+            batches = [work(cases)]
+        elif self._cluster:
+            batches = self._cluster.describe(batched(cases, size), self.folder.fingerprint, options)
+        else:
+            batches = ordered_map(work, batched(cases, size))
+        for batch in batches:
             passed_over += batch.count(None)
             yield from filter(None, batch)
         if passed_over:
@@ -125,6 +128,12 @@ class Model:
                 failures.append(error)
             except InputError as error:
                 failures.append(error)
+        for_objects, captioner = None, None if options.only == "concepts" else self.captioner
+        if not failures and captioner and (objects := captioner.object_source(options.objects)):
+            try:
+                for_objects = objects.prepare(case.samples[len(pictures) // 2], pictures[len(pictures) // 2].pixels)
+            except InputError as error:
+                failures.append(error)
         if failures:
             description.error = str(failures[0])
             return _Decoded(description, [], None, False)
@@ -135,17 +144,18 @@ class Model:
         squares = [
             [branch.prepare(each.pixels) for branch in self.branches.values()] for each in informative or pictures
         ]
-        return _Decoded(description, squares, pictures[0].stated_modality, not informative)
+        return _Decoded(description, squares, pictures[0].stated_modality, not informative, for_objects)
 
     def _read(self, cases: Sequence[_Decoded]) -> dict[str, Reading]:
-        """Runs each branch once. A series gets the mean over its samples."""
+        """Runs each branch once. A series gets the mean over its samples, and the middle one's tokens."""
         counts = np.array([len(case.squares) for case in cases])
         readings = {}
         for number, (name, branch) in enumerate(self.branches.items()):
             reading = branch.read([sample[number] for case in cases for sample in case.squares])
             if counts.max() > 1:
-                parts = (np.split(values, counts.cumsum()[:-1]) for values in reading)
-                reading = Reading(*(np.stack([part.mean(0) for part in each]) for each in parts))
+                starts = counts.cumsum() - counts
+                means = (np.stack([part.mean(0) for part in np.split(values, starts[1:])]) for values in reading[:-1])
+                reading = Reading._make([*means, reading.tokens[starts + counts // 2]])
             readings[name] = reading
         return readings
 
@@ -171,7 +181,7 @@ class Model:
         looks_in_domain = np.mean([reading.domain_margin for reading in readings.values()], 0) >= 0
         embedding = np.concatenate([reading.embedding for reading in readings.values()], 1)
         embedding /= np.linalg.norm(embedding, axis=1, keepdims=True) + 1e-12
-        for row, (description, _, stated_modality, featureless) in enumerate(cases):
+        for row, (description, _, stated_modality, featureless, _) in enumerate(cases):
             stated_in_domain, description.note = obey_header(stated_modality, self.cuis, scores[row], chosen[row])
             description.in_domain = bool(looks_in_domain[row] if stated_in_domain is None else stated_in_domain)
             description.embedding = embedding[row]
@@ -188,19 +198,20 @@ class Model:
         rows = [row for row, each in enumerate(descriptions) if each.in_domain or options.force]
         if not rows or self.captioner is None:
             return
-        reading, grounded = readings[self.captioner.config.branch], options.captions == "grounded"
-        concepts = [[concept.cui for concept in descriptions[row].concepts] for row in rows]
+        reading, chosen = readings[self.captioner.config.branch].rows(rows), [cases[row] for row in rows]
+        concepts = [[concept.cui for concept in case.description.concepts] for case in chosen]
         modalities = [
-            header_modality(cases[row].stated_modality) or modality_of(cuis)
-            for row, cuis in zip(rows, concepts, strict=True)
+            header_modality(case.stated_modality) or modality_of(cuis)
+            for case, cuis in zip(chosen, concepts, strict=True)
         ]
-        captions = self.captioner.write(
-            reading.embedding[rows], reading.word_logits[rows], concepts, modalities, grounded
-        )
-        for row, caption in zip(rows, captions, strict=True):
-            descriptions[row].caption, descriptions[row].grounded = caption, grounded
+        source = self.captioner.object_source(options.objects)
+        objects = source.objects([case.for_objects for case in chosen]) if source else None
+        seeds = [zlib.crc32(case.squares[0][0].tobytes()) for case in chosen]
+        captions = self.captioner.write(reading, concepts, modalities, objects, seeds, options)
+        for case, caption, word_logits in zip(chosen, captions, reading.word_logits, strict=True):
+            case.description.caption, case.description.grounded = caption, options.captions == "grounded"
             if options.searchable:
-                descriptions[row].words = self.captioner.likely_words(reading.word_logits[row])
+                case.description.words = self.captioner.likely_words(word_logits)
 
     def describe_batch(self, cases: Sequence[Case], options: Options) -> list[Description | None]:
         """One result a case, on the calling thread; None for a file that is not an image."""
@@ -216,12 +227,19 @@ class Model:
         return [case.description if case else None for case in decoded]
 
 
-def load(model: PathLike | None = None, device: str = "cpu") -> Model:
-    """Loads the starter, a model folder or a hub id."""
+def load(model: PathLike | None = None, device: str = "cpu", exact: bool = False, ray: str | None = None) -> Model:
+    """Loads the starter, a model folder or a hub id. `exact` turns bfloat16 off; `ray` names a cluster to run on."""
     folder = open_folder(model)
+    if ray:
+        from radgloss.runtime.cluster import Cluster
+
+        place = folder.path.resolve() if model and os.path.isdir(model) else model
+        return Model(
+            folder, OnnxEngine(folder, exact), Cluster(ray, partial(load, place, device, exact), device != "cpu")
+        )
     if device == "cpu":
-        return Model(folder, OnnxEngine(folder))
+        return Model(folder, OnnxEngine(folder, exact))
     require_extra("train", f"device {device}", "torch", "timm")
     from radgloss.runtime.torch_engine import TorchEngine
 
-    return Model(folder, TorchEngine(folder, device))
+    return Model(folder, TorchEngine(folder, device, exact))

@@ -44,7 +44,7 @@ def load_heads(folder: ModelFolder, branch: str) -> Heads:
 
 def _load_decoder(folder: ModelFolder) -> CompactDecoder:
     weights = _weights(folder, "captioner/decoder")
-    assert folder.config.captioner
+    assert folder.config.captioner and folder.config.captioner.decoder
     features, concepts = weights["read_image.1.weight"].shape[1], weights["read_concepts.weight"].shape[1] - 1
     decoder = CompactDecoder(folder.config.captioner.decoder, features, concepts, len(weights["bias"]))
     decoder.load_state_dict(weights)
@@ -65,8 +65,9 @@ class TorchGraph:
 
 
 class TorchEngine:
-    def __init__(self, folder: ModelFolder, device: str) -> None:
-        self._folder, self._device = folder, choose_device(device)
+    def __init__(self, folder: ModelFolder, device: str, exact: bool = False) -> None:
+        self._folder, self._device, self.exact = folder, choose_device(device), exact
+        self.device = str(self._device)
 
     def _module(self, name: str) -> nn.Module:
         owner, part = name.split("/")
@@ -75,4 +76,4 @@ class TorchEngine:
         return EncoderGraph(load_encoder(self._folder, owner)) if part == "encoder" else load_heads(self._folder, owner)
 
     def graph(self, name: str, outputs: Sequence[str] = (), reduced_precision: bool = False) -> Graph:
-        return TorchGraph(self._module(name), self._device, outputs, reduced_precision)
+        return TorchGraph(self._module(name), self._device, outputs, reduced_precision and not self.exact)

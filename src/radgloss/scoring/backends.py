@@ -1,32 +1,21 @@
 """What the model-backed metrics share: loading, precision and batching."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers.utils import logging
 
-from radgloss.errors import UsageError
 from radgloss.hardware import choose_device, has_fast_bfloat16
+from radgloss.networks import pretrained
 
 _TOKENS_PER_BATCH = 2048
 
 
-@contextmanager
-def loading(model: str) -> Iterator[None]:
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    except Exception as error:  # the hub, tokenizers and transformers each have their own kinds
-        cause = " ".join(str(error).split())[:250]
-        raise UsageError(f"{model}: cannot be loaded ({cause}). --metric-model METRIC=NAME takes another") from error
-    finally:
-        logging.set_verbosity(level)
+def loading(model: str) -> AbstractContextManager[None]:
+    return pretrained.loading(model, ". --metric-model METRIC=NAME takes another")
 
 
 class Backend:

@@ -160,6 +160,11 @@ def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
 
 
+def check_metric_names(metrics: Sequence[str]) -> None:
+    if unknown := [metric for metric in metrics if metric not in METRICS]:
+        raise UsageError(f"unknown metric {unknown[0]!r}; choose from {', '.join(METRICS)}")
+
+
 def evaluate(
     runs: PathLike | Sequence[PathLike],
     truth: PathLike | Sequence[PathLike],
@@ -169,8 +174,7 @@ def evaluate(
     **options: Any,
 ) -> Evaluation:
     """`truth` is a table of concepts, one of captions, or both. `options` are the fields of MetricOptions."""
-    if unknown := [metric for metric in metrics if metric not in METRICS]:
-        raise UsageError(f"unknown metric {unknown[0]!r}; choose from {', '.join(METRICS)}")
+    check_metric_names(metrics)
     reference = read_truth(_paths(truth), Path(manual) if manual else None)
     evaluation = Evaluation(reference, Path(images) if images else None, MetricOptions(**options))
     tables = [read_table(path) for path in _paths(runs)]

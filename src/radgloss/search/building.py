@@ -16,8 +16,10 @@ from radgloss.images.series import Case, group_cases
 from radgloss.images.sources import Source, file_source, find_images, stored_in, with_distinct_ids, zip_sources
 from radgloss.neighbours.vectors import Vectors, training_size
 from radgloss.progress import log, track
+from radgloss.remote import is_url, remote_files
 from radgloss.runtime.folder import STARTER, check_destination
-from radgloss.runtime.model import Model, Options
+from radgloss.runtime.model import Model
+from radgloss.runtime.options import Options
 from radgloss.search.store import FORMAT, MANIFEST, RECORDS, VECTORS, Manifest, Records, read_manifest
 from radgloss.search.terms import predicted_terms, reference_terms
 
@@ -41,6 +43,8 @@ def _packed_sources(container: Path, modified: int) -> dict[str, Source]:
 
 def reopen(path: str) -> Source | None:
     """An indexed image by its path, which may pass through an archive. None if it is gone."""
+    if is_url(path):
+        return next((file_source(path, file) for file in remote_files(path) if file.url == path), None)
     if not (container := stored_in(path)).is_file():
         return None
     return (
@@ -64,9 +68,9 @@ def _references(path: Path) -> dict[str, Example]:
 
 
 def _wanted(paths: Sequence[PathLike], series: bool) -> tuple[list[Case], dict[str, Example], int]:
-    places = [Path(os.path.abspath(path)) for path in paths]
+    places = [Path(os.path.abspath(path)) for path in paths if not is_url(path)]
     references = {label: example for place in places for label, example in _references(place).items()}
-    found = find_images(places)
+    found = find_images([*places, *filter(is_url, paths)])
     sources = {example.image.label: example.image for example in references.values() if example.image.content}
     sources |= {source.label: source for source in found.sources}
     return group_cases(list(sources.values()), series), references, found.passed_over

@@ -33,6 +33,12 @@ def _is_words(query: Any) -> bool:
     return not has_image_extension(query) and not query.startswith(("/", "./", "../"))
 
 
+def model_of(folder: Path) -> Path | None:
+    """The model that made the index in a folder. None for the starter, and where there is no index yet."""
+    location = read_manifest(folder).model if (folder / MANIFEST).is_file() else None
+    return Path(location) if location else None
+
+
 class Index:
     """A hit is a description's row, with `score`, the item's `number`, and any reference caption and CUIs."""
 
@@ -57,7 +63,7 @@ class Index:
     ) -> "Index":
         """Indexes files, folders or corpora. An index that is already at `out` is updated, with its own model."""
         if model is None:
-            model = cls(out).model if (Path(out) / MANIFEST).is_file() and not overwrite else load()
+            model = load(None if overwrite else model_of(Path(out)))
         changes = build_index(
             [paths] if isinstance(paths, str | os.PathLike) else paths, Path(out), model, series, overwrite
         )
@@ -70,7 +76,7 @@ class Index:
 
     @cached_property
     def model(self) -> Model:
-        model = load(Path(self.manifest.model) if self.manifest.model else None)
+        model = load(model_of(self.folder))
         check_same_model(self.folder, self.manifest, model)
         return model
 

@@ -1,123 +1,109 @@
-"""Trains the compact decoder, and fits what grounding needs."""
+"""The captioner's stage of a training run: what both kinds of decoder share, and the compact one."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
 
 from radgloss.corpus.examples import Example
-from radgloss.corpus.words import REPORTING_VERBS, opening_sentence, tokens, usual_spellings
-from radgloss.networks.decoder import CompactDecoder
-from radgloss.runtime.config import Grounding
+from radgloss.corpus.words import opening_sentence
+from radgloss.neighbours.recall import Recall
+from radgloss.networks.decoder import CompactDecoder, ContextGraph, StepGraph
+from radgloss.runtime.branch import probabilities
+from radgloss.runtime.captioner import LEXICON, STORED_CAPTIONS, STORED_EMBEDDINGS, StoredCaptions
+from radgloss.runtime.config import CaptionerConfig
 from radgloss.runtime.decoding import END
-from radgloss.runtime.evidence import SPECIAL_WORDS, Lexicon, WordTable
-from radgloss.scoring.claims import findings, is_circumstance
-from radgloss.threads import batched
-from radgloss.training.presets import Schedule
-from radgloss.training.targets import Labels
+from radgloss.runtime.evidence import WordTable
+from radgloss.runtime.writers import CompactInputs
+from radgloss.training.caption_tasks import CompactTask, Side
+from radgloss.training.export import export_graph, save_weights
+from radgloss.training.grounding import build_lexicon, fit_grounding
+from radgloss.training.language import fit_language
+from radgloss.training.presets import Captioning
+from radgloss.training.rules import Truth, fit_calibration
+from radgloss.training.splits import related_rows
+from radgloss.training.stages import BRANCH, TrainingRun
 
 _LONGEST_CAPTION = 36
-_PADDING = -100
-_SETTING_SHARE = 0.3
-_CLAIM_PRECISION = 0.8
+_MOST_STORED_WORDS = 24
+_COMMON = 0.025
 
 
-def _setting_words(captions: Sequence[str]) -> set[str]:
-    """Words that often come before "showing" and its like describe the image; the others say what was found."""
-    before: Counter[str] = Counter()
-    overall: Counter[str] = Counter()
-    for words in (tokens(opening_sentence(caption)) for caption in captions):
-        if (verb := next((at for at, word in enumerate(words) if word in REPORTING_VERBS), None)) is not None:
-            before.update(words[:verb])
-            overall.update(words)
-    return {
-        word
-        for word, uses in before.items()
-        if uses >= _SETTING_SHARE * overall[word] and not is_circumstance(word) and not findings(word)
-    }
-
-
-def build_lexicon(evidence: list[str], captions: Sequence[str]) -> Lexicon:
-    words = list(dict.fromkeys(label.partition("#")[0] for label in evidence))
-    spellings, settings = usual_spellings(captions), _setting_words(captions)
-    lexicon = Lexicon(
-        words=[*SPECIAL_WORDS, *(spellings.get(word, word) for word in words)],
-        evidence=evidence,
-        settings=[word for word in words if word in settings],
+def _store_captions(folder: Path, train: Side) -> Recall:
+    rows = [row for row, example in enumerate(train.examples[: len(train.embeddings)]) if example.caption]
+    examples = [train.examples[row] for row in rows]
+    group = {row: number for number, members in enumerate(related_rows(examples)) for row in members}
+    stored = StoredCaptions(
+        captions=[" ".join(opening_sentence(each.caption or "").split()[:_MOST_STORED_WORDS]) for each in examples],
+        groups=[group[row] for row in range(len(rows))],
     )
-    table = WordTable(lexicon)
-    return lexicon.model_copy(update={"runs": table.phrasing.runs_in(map(table.numbers, captions))})
+    (folder / STORED_CAPTIONS).write_text(stored.model_dump_json(), encoding="utf-8")
+    np.save(folder / STORED_EMBEDDINGS, embeddings := train.embeddings[rows].astype(np.float16))
+    return Recall(embeddings, stored.captions, stored.groups)
 
 
-def fit_grounding(table: WordTable, evidence: np.ndarray, truth: np.ndarray) -> Grounding:
-    """The lowest bar above which four claims in five are in the valid captions. A stronger model says more."""
-    claims = table.is_claim[table.evidence_word]
-    chances, right = evidence[:, claims].ravel(), truth[:, claims].ravel()
-    for bar in np.arange(50, 100, 5) / 100:
-        stated = right[chances >= bar]
-        if len(stated) >= 10 and stated.mean() >= _CLAIM_PRECISION:
-            return Grounding(claim_bar=float(bar))
-    return Grounding()
+def _chance_shown(run: TrainingRun) -> dict[str, float]:
+    """The concept head mostly finds the common concepts, so a decoder must not lean on rare ones."""
+    frequencies = run.targets["train"].labels["concepts"].frequencies()
+    return {cui: 0.95 if share > _COMMON else 0.35 for cui, share in zip(run.cuis, frequencies, strict=True)}
 
 
-class Sentences:
-    """Examples as token numbers. Those past the end of `embeddings` are text without an image."""
+def _fit_compact(
+    run: TrainingRun, settings: Captioning, folder: Path, table: WordTable, sides: list[Side], shown: dict[str, float]
+) -> None:
+    for side in sides:
+        captions = ((row, example.caption) for row, example in enumerate(side.examples))
+        side.targets = {row: [*table.numbers(caption), END][:_LONGEST_CAPTION] for row, caption in captions if caption}
+    inputs = CompactInputs(list(shown), table, settings.neighbours > 0)
+    decoder = CompactDecoder(settings.decoder, run.encoder.width, inputs.width - 1, len(table.number))
+    text_only = sides[0].examples[len(sides[0].embeddings) :]
+    task = CompactTask(decoder.to(run.team.device), inputs, *sides, shown)
+    run.fit(task, settings.schedule.for_corpus(task.size), settings, text_only)
 
-    def __init__(self, examples: Sequence[Example], embeddings: np.ndarray, table: WordTable, cuis: Sequence[str]):
-        self.embeddings, self.concepts = embeddings, Labels(cuis, (example.cuis for example in examples))
-        self.tokens = {row: table.numbers(example.caption) for row, example in enumerate(examples) if example.caption}
+    samples = {"embedding": torch.zeros(2, run.encoder.width), "concepts": torch.zeros(2, inputs.width)}
+    export_graph(ContextGraph(decoder), samples, folder / "captioner/context.onnx")
+    samples = {"state": ContextGraph(decoder)(**samples)["state"].detach(), "previous": torch.zeros(2).long()}
+    export_graph(StepGraph(decoder), samples, folder / "captioner/step.onnx")
+    if run.preset.torch_weights:
+        save_weights(decoder.state_dict(), folder / "captioner/decoder.safetensors")
 
 
-class CaptionBatch(NamedTuple):
-    embedding: np.ndarray
-    concepts: np.ndarray
-    following: np.ndarray
+def fit_captioner(
+    run: TrainingRun, folder: Path, extra_text: Sequence[Example], names: dict[str, str], object_files: Sequence[str]
+) -> CaptionerConfig | None:
+    if not run.words or (settings := run.preset.captioner) is None:
+        return None
+    (folder / "captioner").mkdir()
+    examples = {"train": [*run.splits.train, *extra_text], "valid": run.splits.valid}
+    lexicon = build_lexicon(run.words, [example.caption for example in examples["train"] if example.caption])
+    (folder / LEXICON).write_text(lexicon.model_dump_json(), encoding="utf-8")
+    table, sides = WordTable(lexicon), []
+    for name, images in (("train", len(run.splits.train)), ("valid", len(run.splits.valid))):
+        embeddings = run.outputs(name, "embedding", slice(images))
+        sides.append(Side(examples[name], embeddings, [()] * images, {}, run.tokens.get(name)))
+    if settings.neighbours:
+        recall = _store_captions(folder, sides[0])
+        for side in sides:
+            side.similar = recall.captions_near(side.embeddings, settings.neighbours)
+    shown = _chance_shown(run) if settings.concepts and run.cuis else {}
 
+    torch.manual_seed(run.preset.seed)
+    if settings.language:
+        own = fit_language(run, settings, folder, lexicon.words, sides, shown, names, object_files)
+    else:
+        _fit_compact(run, settings, folder, table, sides, shown)
+        own = {"decoder": settings.decoder}
 
-class CaptionTask:
-    label = "Captioner"
-
-    def __init__(self, decoder: CompactDecoder, train: Sentences, valid: Sentences) -> None:
-        self.module: nn.Module = decoder
-        self._device, self._train, self._valid = decoder.bias.device, train, valid if valid.tokens else train
-        self.size = len(train.tokens)
-        # The concept head mostly finds the common concepts, so the decoder must not lean on rare ones.
-        self._chance_shown = np.where(train.concepts.frequencies() > 0.025, 0.95, 0.35)
-
-    def rates(self, schedule: Schedule) -> list[tuple[nn.Parameter, float]]:
-        return [(weight, schedule.learning_rate) for weight in self.module.parameters()]
-
-    def _batch(self, side: Sentences, rows: list[int], random: np.random.Generator) -> CaptionBatch:
-        has_image = np.array(rows) < len(side.embeddings)
-        embedding = side.embeddings[np.where(has_image, rows, 0)] * has_image[:, None]
-        shown = side.concepts.dense(rows) & (random.random((len(rows), side.concepts.width)) < self._chance_shown)
-        targets = [[*side.tokens[row], END][:_LONGEST_CAPTION] for row in rows]
-        following = np.full((len(rows), max(map(len, targets))), _PADDING)
-        for at, target in enumerate(targets):
-            following[at, : len(target)] = target
-        return CaptionBatch(embedding, np.column_stack([shown, has_image]).astype(np.float32), following)
-
-    def batches(self, size: int, random: np.random.Generator) -> Iterator[CaptionBatch]:
-        # Batches of roughly one length waste little on padding, yet still differ from epoch to epoch.
-        rows = sorted(self._train.tokens, key=lambda row: len(self._train.tokens[row]) * random.uniform(0.6, 1.4))
-        groups = list(batched(rows, size))
-        return (self._batch(self._train, groups[at], random) for at in random.permutation(len(groups)))
-
-    def _summed_loss(self, batch: CaptionBatch) -> Tensor:
-        embedding, concepts, following = (torch.from_numpy(part).to(self._device) for part in batch)
-        previous = functional.pad(following[:, :-1].clamp(min=0), (1, 0), value=END)
-        logits = self.module(embedding, concepts, previous)
-        return functional.cross_entropy(logits.flatten(0, 1).float(), following.flatten(), reduction="sum")
-
-    def loss(self, batch: CaptionBatch) -> Tensor:
-        return self._summed_loss(batch) / (20 * len(batch.following))  # every word weighs the same in every batch
-
-    def validate(self) -> dict[str, float]:
-        random = np.random.default_rng(0)
-        batches = [self._batch(self._valid, rows, random) for rows in batched(self._valid.tokens, 128)]
-        words = sum((batch.following != _PADDING).sum() for batch in batches)
-        return {"loss": sum(float(self._summed_loss(batch)) for batch in batches) / int(words)}
+    labels = run.targets["valid"].labels["words"]
+    logits, truth = run.outputs("valid", "words")[labels.known], Truth.of(labels).matrix
+    calibration = fit_calibration(logits, truth)
+    return CaptionerConfig(
+        branch=BRANCH,
+        concepts=settings.concepts,
+        neighbours=settings.neighbours,
+        decoding=settings.decoding,
+        calibration=calibration,
+        grounding=fit_grounding(table, probabilities(logits, calibration), truth),
+        **own,
+    )

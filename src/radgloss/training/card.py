@@ -6,13 +6,17 @@ from typing import Literal
 
 from radgloss.corpus.examples import Corpus, Example
 from radgloss.corpus.tables import Row
+from radgloss.images.series import Case
 from radgloss.images.sources import Source
 from radgloss.progress import log, track
-from radgloss.runtime.model import Model, load
+from radgloss.runtime.config import CaptionerConfig
+from radgloss.runtime.model import BATCH_SIZE, Model, load
+from radgloss.runtime.options import Only, Options
 from radgloss.scoring.captions import CONSTANT_CAPTION
 from radgloss.scoring.evaluation import Evaluation
 from radgloss.scoring.presentation import with_interval
 from radgloss.scoring.truth import Truth
+from radgloss.threads import batched
 from radgloss.training.splits import usable
 
 _MOST_SCORED = 2000
@@ -33,17 +37,20 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
-def _evaluate(model: Model, examples: Sequence[Example]) -> tuple[Evaluation, float]:
+def _evaluate(model: Model, examples: Sequence[Example], objects: Sequence[str]) -> tuple[Evaluation, float]:
     truth = Truth([example.id for example in examples])
     if all(example.cuis is not None for example in examples):
         truth.concepts = [example.cuis or () for example in examples]
     if any(example.caption for example in examples):
         truth.captions = [example.caption or "" for example in examples]
     evaluation, concepts = Evaluation(truth), bool(model.cuis and truth.concepts)
-    captions = bool(model.config.captioner and truth.captions)
+    captioner = model.config.captioner
+    captions = bool(captioner and truth.captions and (objects or not captioner.needs_object_files))
     modes: list[Literal["grounded", "free"]] = ["grounded", "free"] if captions else ["grounded"]
     for mode in modes:
-        stream = model.describe([example.image for example in examples], captions=mode, force=True)
+        only: Only | None = "concepts" if model.cuis and not captions else None
+        images = [example.image for example in examples]
+        stream = model.describe(images, only=only, captions=mode, force=True, objects=objects)
         results = list(track(stream, "Scoring", len(examples)))
         rows = [Row(each.id, 0, each.caption, tuple(concept.cui for concept in each.concepts)) for each in results]
         metrics = ["f1", "f1_micro"] * concepts + [
@@ -98,11 +105,33 @@ def _score_tables(evaluation: Evaluation) -> Iterator[str]:
         )
 
 
+def _about_captioner(config: CaptionerConfig | None) -> str:
+    parts = []
+    if config and (language := config.language):
+        revision = f" at revision {language.revision}" if language.revision else ""
+        parts.append(f"Its captions come from `{language.name}`{revision}, whose licence applies too.")
+        if language.objects:
+            parts.append(f"It reads objects from `{language.objects.detector or 'VinVL'}`.")
+    if config and config.neighbours:
+        parts.append("**It stores the opening words of every training caption**, with each image's embedding, and can")
+        parts.append("repeat them. Share it only where you may share those captions.")
+    else:
+        parts.append("It stores no training image or whole caption.")
+    return " ".join(parts)
+
+
 def write_card(
-    folder: Path, corpus: Corpus, valid: Sequence[Example], off_topic: Sequence[Source], about: str, about_data: str
+    folder: Path,
+    corpus: Corpus,
+    valid: Sequence[Example],
+    off_topic: Sequence[Source],
+    objects: Sequence[str],
+    about: str,
+    about_data: str,
+    device: str = "cpu",
 ) -> None:
-    model, test = load(folder), usable(corpus.splits.get("test", [])[:_MOST_SCORED])
-    evaluation, turned_away = _evaluate(model, test or valid[:_MOST_SCORED])
+    model, test = load(folder, device), usable(corpus.splits.get("test", [])[:_MOST_SCORED])
+    evaluation, turned_away = _evaluate(model, test or valid[:_MOST_SCORED], objects)
     split = (
         "test split, which played no part in training"
         if test
@@ -110,13 +139,16 @@ def write_card(
     )
     domain = f"The domain check turned away {turned_away:.1%} of these images"
     if off_topic:
-        caught = sum(not each.in_domain for each in model.describe(off_topic))
+        batches = batched(map(Case.single, off_topic), BATCH_SIZE)
+        caught = sum(
+            not each.in_domain for own in batches for each in model.describe_batch(own, Options("concepts")) if each
+        )
         domain += f", and {caught} of {len(off_topic)} off-topic images that it had not seen"
     encoders = ", ".join(f"`{branch.encoder.name}` at {branch.encoder.size} px" for branch in model.config.branches)
     sections = [
         f"# radgloss model: {model.config.name}\n",
         f"{about}. It starts from {encoders}, and knows {len(model.cuis):,} concepts. "
-        "It stores no training image or whole caption.\n",
+        f"{_about_captioner(model.config.captioner)}\n",
         f"## Data and licence\n\n{about_data.strip() or _UNSTATED_DATA}\n",
         f"## Scores\n\nOn the corpus's {split}. Brackets are 95% bootstrap intervals.\n",
         *_score_tables(evaluation),

@@ -59,7 +59,7 @@ class _Member:
         features = FeatureStore(branch.encoder, self.branch.encoder, checksum).features(
             [example.image for example in valid]
         )
-        return branch.read_features(features).scores
+        return branch.read_features(features["features"]).scores
 
 
 def _members(models: Sequence[Model]) -> list[_Member]:
@@ -150,5 +150,5 @@ def ensemble(
     with atomic_folder(destination) as folder:
         _assemble(folder, members, ranking[0])
         about = f"The {ranking[0].how} of {', '.join(ranking[0].members)}"
-        write_card(folder, corpus, valid, [], about, "The terms on each member's card apply to this model.")
+        write_card(folder, corpus, valid, [], (), about, "The terms on each member's card apply to this model.")
     return ranking

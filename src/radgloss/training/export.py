@@ -23,6 +23,7 @@ from radgloss.runtime.graphs import OnnxGraph, has_bfloat16
 
 _LEAST_AGREEMENT = 0.985
 _LEAST_WHEN_REFITTED = 0.97
+_LARGEST_GRAPH_BYTES = 1.9e9  # an ONNX file holds 2 GB
 _PROBE_IMAGES = 16
 _CALIBRATION_IMAGES = 32
 
@@ -47,8 +48,10 @@ def _store_as_halves(graph: onnx.GraphProto) -> None:
             graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT))
 
 
-def export_graph(module: nn.Module, inputs: dict[str, Tensor], file: Path, halves: bool = True) -> None:
-    """The first axis of every input is the batch. The module returns a dict, whose keys name the outputs."""
+def export_graph(
+    module: nn.Module, inputs: dict[str, Tensor], file: Path, halves: bool = True, axes: dict[str, Any] | None = None
+) -> None:
+    """Unless `axes` says otherwise, only each input's first axis may vary. The module returns its outputs by name."""
     module = module.cpu().eval()
     with torch.no_grad(), _quietly():
         program = torch.onnx.export(
@@ -56,7 +59,7 @@ def export_graph(module: nn.Module, inputs: dict[str, Tensor], file: Path, halve
             tuple(inputs.values()),
             input_names=list(inputs),
             output_names=list(module(*inputs.values())),
-            dynamic_shapes=tuple({0: "batch"} for _ in inputs),
+            dynamic_shapes=tuple(axes[name] if axes else {0: "batch"} for name in inputs),
             opset_version=18,
             verbose=False,
         )
@@ -73,9 +76,9 @@ def export_graph(module: nn.Module, inputs: dict[str, Tensor], file: Path, halve
     onnx.save(model, file)
 
 
-def save_weights(module: nn.Module, file: Path) -> None:
+def save_weights(state: dict[str, Tensor], file: Path) -> None:
     # Not save_file, which makes a file that only its owner can read.
-    file.write_bytes(save({name: value.cpu().contiguous().clone() for name, value in module.state_dict().items()}))
+    file.write_bytes(save({name: value.cpu().contiguous().clone() for name, value in state.items()}))
 
 
 def _quantised(model: onnx.ModelProto, samples: np.ndarray) -> onnx.ModelProto:
@@ -113,7 +116,8 @@ def export_encoder(encoder: Encoder, samples: np.ndarray, file: Path, int8: bool
     Heads that are `refitted` to the graph's own features tolerate more change from int8.
     """
     network = with_plain_attention(EncoderGraph(encoder.cpu().eval()))
-    export_graph(network, {"pixels": torch.from_numpy(samples[:2])}, file, halves=False)
+    is_huge = 4 * sum(weight.numel() for weight in network.parameters()) > _LARGEST_GRAPH_BYTES
+    export_graph(network, {"pixels": torch.from_numpy(samples[:2])}, file, halves=is_huge)
     probe = samples[:_PROBE_IMAGES]
     with torch.no_grad():
         exact = encoder(torch.from_numpy(probe)).numpy()
@@ -124,7 +128,7 @@ def export_encoder(encoder: Encoder, samples: np.ndarray, file: Path, int8: bool
     if agreement(features(file), exact) < _LEAST_AGREEMENT:
         raise RadglossError("the exported encoder does not agree with its PyTorch network")
     least = _LEAST_AGREEMENT
-    if int8:
+    if int8 and not is_huge:
         candidate = file.with_stem("int8")
         onnx.save(_quantised(onnx.load(file), samples[-_CALIBRATION_IMAGES:]), candidate)
         if agreement(features(candidate), exact) >= (for_int8 := _LEAST_WHEN_REFITTED if refitted else least):

@@ -1,18 +1,21 @@
 """Encoder features, cached on disk by the bytes of the image, the preprocessing and the encoder."""
 
+import math
 import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from radgloss import __version__
+from radgloss.errors import RadglossError
 from radgloss.files import atomic_file, cache_folder, text_digest
 from radgloss.images.preprocessing import prepare
 from radgloss.images.reader import read_image
@@ -22,7 +25,11 @@ from radgloss.progress import log, track
 from radgloss.runtime.graphs import Graph
 from radgloss.threads import batched, ordered_map
 
-_SHARD_IMAGES = 1024
+if TYPE_CHECKING:
+    from radgloss.training.team import Team
+
+Features = dict[str, np.ndarray]
+_SHARD_IMAGES = 512
 _BATCH_SIZE = 16
 
 
@@ -57,52 +64,78 @@ def _make_room(needed: int) -> bool:
     return True
 
 
+def disk_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array in a temporary file. Its room is checked first, since a full disk would kill the process."""
+    needed, folder = math.prod(shape) * np.dtype(dtype).itemsize, tempfile.gettempdir()
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise RadglossError(f"{folder}: features need {needed / 1e9:.1f} GB, and it has {free / 1e9:.1f}; set TMPDIR")
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=(max(1, shape[0]), *shape[1:]))[: shape[0]])
+
+
 class FeatureStore:
+    """Stores every output of a graph. Those with many vectors an image, such as tokens, are kept as float16."""
+
     def __init__(self, encoder: Graph, spec: EncoderSpec, encoder_checksum: str) -> None:
         self._encoder, self._spec = encoder, spec
-        self._folder = cache_folder() / "features" / text_digest(__version__, encoder_checksum, spec.steps, spec.size)
-        self.width = encoder(pixels=np.zeros((1, spec.size, spec.size, 3), np.uint8))["features"].shape[1]
+        self._blank = self._run(np.zeros((1, spec.size, spec.size, 3), np.uint8))
+        key = text_digest(__version__, encoder_checksum, spec.steps, spec.size, sorted(self._blank))
+        self._folder = cache_folder() / "features" / key
 
-    def _shards(self) -> Iterator[tuple[list[str], np.ndarray]]:
+    def _run(self, pixels: np.ndarray) -> Features:
+        outputs = self._encoder(pixels=pixels)
+        return {name: each.astype(np.float16) if each.ndim > 2 else each for name, each in outputs.items()}
+
+    def _shards(self, wanted: Collection[str]) -> Iterator[tuple[list[str], Features]]:
         for shard in self._folder.glob("*.safetensors"):
             with suppress(OSError, SafetensorError), safe_open(shard, "numpy") as file:
-                yield file.metadata()["digests"].split(), file.get_tensor("features")
-                shard.touch()
+                digests = file.metadata()["digests"].split()
+                if any(digest in wanted for digest in digests):
+                    yield digests, {name: file.get_tensor(name) for name in self._blank}
+                    shard.touch()
 
-    def _encode(self, sources: list[Source]) -> np.ndarray:
-        squares = [prepare(read_image(source).pixels, self._spec.steps, self._spec.size) for source in sources]
-        return self._encoder(pixels=np.stack(squares))["features"]
+    def _encode(self, sources: list[Source]) -> Features:
+        spec = self._spec
+        return self._run(np.stack([prepare(read_image(source).pixels, spec.steps, spec.size) for source in sources]))
 
-    def _new_shards(self, sources: dict[str, Source]) -> Iterator[tuple[list[str], np.ndarray]]:
-        keep = _make_room(len(sources) * self.width * 4)
+    def _new_shards(self, sources: dict[str, Source]) -> Iterator[tuple[list[str], Features]]:
+        keep = _make_room(len(sources) * sum(each.nbytes for each in self._blank.values()))
         batches = ordered_map(self._encode, batched(sources.values(), _BATCH_SIZE))
         batches = track(batches, "Encoding images", -(-len(sources) // _BATCH_SIZE))
         for blocks, digests in zip(
             batched(batches, _SHARD_IMAGES // _BATCH_SIZE), batched(sources, _SHARD_IMAGES), strict=True
         ):
-            features = np.concatenate(blocks)
+            features = {name: np.concatenate([block[name] for block in blocks]) for name in self._blank}
             if keep:  # a cache that cannot be written only costs time
                 with (
                     suppress(OSError, SafetensorError),
                     atomic_file(self._folder / f"{uuid.uuid4().hex}.safetensors") as file,
                 ):
-                    save_file({"features": features}, file, {"digests": " ".join(digests)})
+                    save_file(features, file, {"digests": " ".join(digests)})
             yield digests, features
 
-    def features(self, sources: Sequence[Source]) -> np.ndarray:
-        """One row a source, in a temporary file rather than in memory."""
+    def features(self, sources: Sequence[Source]) -> Features:
+        """One row a source, on disk rather than in memory."""
         wanted: dict[str, list[int]] = {}
         for row, digest in enumerate(ordered_map(Source.digest, sources)):
             wanted.setdefault(digest, []).append(row)
-        with tempfile.TemporaryFile() as file:
-            result = np.memmap(file, np.float32, "w+", shape=(max(1, len(sources)), self.width))
+        results = {name: disk_array((len(sources), *each.shape[1:]), each.dtype) for name, each in self._blank.items()}
 
-        def fill(shards: Iterator[tuple[list[str], np.ndarray]]) -> None:
+        def fill(shards: Iterator[tuple[list[str], Features]]) -> None:
             for digests, features in shards:
-                for digest, vector in zip(digests, features, strict=True):
-                    result[wanted.pop(digest, [])] = vector
+                for at, digest in enumerate(digests):
+                    rows = wanted.pop(digest, [])
+                    for name, result in results.items():
+                        result[rows] = features[name][at]
 
-        fill(self._shards())
+        fill(self._shards(wanted))
         if wanted:
             fill(self._new_shards({digest: sources[rows[0]] for digest, rows in wanted.items()}))
-        return np.asarray(result[: len(sources)])
+        return results
+
+    def shared_out(self, sources: Sequence[Source], team: "Team") -> Features:
+        """Each process encodes its share into the cache, and then reads the others' from there."""
+        if team.size > 1:
+            self.features(sources[team.rank :: team.size])
+            team.wait()
+        return self.features(sources)

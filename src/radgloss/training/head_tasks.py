@@ -1,6 +1,6 @@
 """Training the heads: on cached features, or together with the encoder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from radgloss.networks.encoders import Encoder
 from radgloss.networks.heads import Heads
 from radgloss.threads import batched, ordered_map
 from radgloss.training.augmentation import augment
+from radgloss.training.loop import RandomFor
 from radgloss.training.presets import Loss, Preset, Schedule
 from radgloss.training.rules import THRESHOLD_GRID
 from radgloss.training.targets import Targets
@@ -47,7 +48,7 @@ class _HeadTask:
         train = targets["train"]
         self.size = len(train.labels["domain"].rows) if "domain" in names else train.examples
 
-    def inputs(self, side: str, rows: np.ndarray, random: np.random.Generator | None) -> np.ndarray:
+    def inputs(self, side: str, rows: np.ndarray, random_for: RandomFor | None) -> np.ndarray:
         raise NotImplementedError
 
     def features(self, inputs: Tensor) -> Tensor:
@@ -58,13 +59,12 @@ class _HeadTask:
             (weight, schedule.learning_rate) for name in self.names for weight in self.heads.heads[name].parameters()
         ]
 
-    def _loaded(self, side: str, plans: Sequence[tuple[np.ndarray, np.random.Generator | None]]) -> Iterator[Batch]:
-        return ordered_map(lambda plan: Batch(plan[0], self.inputs(side, *plan)), plans)
-
-    def batches(self, size: int, random: np.random.Generator) -> Iterator[Batch]:
+    def plans(self, size: int, random: np.random.Generator) -> list[np.ndarray]:
         # Even sizes: batch norm cannot learn from a last batch of one.
-        groups = np.array_split(random.permutation(self.size), -(-self.size // size))
-        return self._loaded("train", list(zip(groups, random.spawn(len(groups)), strict=True)))
+        return np.array_split(random.permutation(self.size), -(-self.size // size))
+
+    def load(self, rows: np.ndarray, random_for: RandomFor) -> Batch:
+        return Batch(rows, self.inputs("train", rows, random_for))
 
     def _logits(self, batch: Batch) -> dict[str, Tensor]:
         features = self.features(torch.from_numpy(batch.inputs).to(self.device))
@@ -86,7 +86,8 @@ class _HeadTask:
     def validate(self) -> dict[str, float]:
         valid = self.targets["valid"]
         loss, hits, sizes = 0.0, np.zeros(len(THRESHOLD_GRID)), np.zeros(len(THRESHOLD_GRID))
-        for batch in self._loaded("valid", [(np.array(rows), None) for rows in batched(range(valid.examples), 32)]):
+        plans = map(np.array, batched(range(valid.examples), 32))
+        for batch in ordered_map(lambda rows: Batch(rows, self.inputs("valid", rows, None)), plans):
             logits = self._logits(batch)
             loss += float(self._loss("valid", batch.rows, logits)) * len(batch.rows) / valid.examples
             if "concepts" in self.names:
@@ -113,7 +114,7 @@ class CachedFeatureTask(_HeadTask):
         super().__init__(heads, names, targets, preset)
         self.module, self._features = heads, features
 
-    def inputs(self, side: str, rows: np.ndarray, random: np.random.Generator | None) -> np.ndarray:
+    def inputs(self, side: str, rows: np.ndarray, random_for: RandomFor | None) -> np.ndarray:
         return self._features[side][rows]
 
 
@@ -136,10 +137,10 @@ class FineTuningTask(_HeadTask):
         if self.tuning.blocks != "all":
             encoder.tune_last(self.tuning.blocks)
 
-    def inputs(self, side: str, rows: np.ndarray, random: np.random.Generator | None) -> np.ndarray:
+    def inputs(self, side: str, rows: np.ndarray, random_for: RandomFor | None) -> np.ndarray:
         spec, pictures = self.preset.encoder, (read_image(self._images[side][row]).pixels for row in rows)
-        if random and self.tuning.augment:
-            pictures = (augment(pixels, random) for pixels in pictures)
+        if random_for and self.tuning.augment:
+            pictures = (augment(pixels, random_for(row)) for pixels, row in zip(pictures, rows, strict=True))
         return np.stack([prepare(pixels, spec.steps, spec.size) for pixels in pictures])
 
     def features(self, inputs: Tensor) -> Tensor:
@@ -148,7 +149,7 @@ class FineTuningTask(_HeadTask):
     def rates(self, schedule: Schedule) -> list[tuple[nn.Parameter, float]]:
         stages = self.encoder.backbone.stages()
         from_last = {weight: len(stages) - 1 - at for at, stage in enumerate(stages) for weight in stage.parameters()}
-        peak, depth, rates = schedule.encoder_learning_rate or schedule.learning_rate, len(stages), []
+        peak, depth, rates = schedule.pretrained_learning_rate or schedule.learning_rate, len(stages), []
         for weight in self.encoder.backbone.parameters():
             depth = from_last.get(weight, depth)  # a stem sits below the first stage, a final norm with the last
             if weight.requires_grad:

@@ -2,23 +2,29 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from radgloss.errors import RadglossError
 from radgloss.files import atomic_file
 from radgloss.hardware import has_fast_bfloat16, keep_freed_memory
+from radgloss.networks.state import restore, trained_state
 from radgloss.progress import log, track
+from radgloss.threads import ordered_map
 from radgloss.training.presets import Schedule
+from radgloss.training.team import Team
 
 History = list[dict[str, float]]
+RandomFor = Callable[[int], np.random.Generator]  # an example's own, whichever process and batch it falls in
 _SECONDS_BETWEEN_CHECKPOINTS = 5
 
 
@@ -30,9 +36,13 @@ class Task(Protocol):
     def rates(self, schedule: Schedule) -> Sequence[tuple[nn.Parameter, float]]:
         """Each trained weight with its learning rate."""
 
-    def batches(self, size: int, random: np.random.Generator) -> Iterator[Any]: ...
+    def plans(self, size: int, random: np.random.Generator) -> Sequence[np.ndarray]:
+        """The rows of each batch in an epoch."""
 
-    def loss(self, batch: Any) -> Tensor: ...
+    def load(self, rows: np.ndarray, random_for: RandomFor) -> Any: ...
+
+    def loss(self, batch: Any) -> Tensor:
+        """The mean over its examples."""
 
     def validate(self) -> dict[str, float]:
         """Has "loss", and "micro-f1" where there are concepts."""
@@ -61,12 +71,14 @@ def _has_depthwise_convolutions(module: nn.Module) -> bool:
 
 
 def _snapshot(module: nn.Module) -> dict[str, Tensor]:
-    return {name: value.detach().clone() for name, value in module.state_dict().items()}
+    return {name: value.detach().clone() for name, value in trained_state(module).items()}
 
 
 class Trainer:
-    def __init__(self, task: Task, schedule: Schedule, device: torch.device, seed: int) -> None:
-        self.task, self.schedule, self.seed = task, schedule, seed
+    def __init__(self, task: Task, schedule: Schedule, team: Team, seed: int) -> None:
+        self.task, self.schedule, self.team, self.seed = task, schedule, team, seed
+        device = team.device
+        team.copy_leaders(list(trained_state(task.module).values()))
         keep_freed_memory()
         self.optimiser = _optimiser(task, schedule)
         self.weights = [weight for weight, _ in task.rates(schedule)]
@@ -76,6 +88,8 @@ class Trainer:
         mixed = schedule.precision == "mixed" or (schedule.precision == "auto" and gains)
         half = torch.float16 if device.type == "cuda" and not native else torch.bfloat16
         self.autocast = torch.autocast(device.type, half, enabled=mixed)
+        # The CPU's fused attention has a very slow backward pass in bfloat16.
+        self._attention: Any = partial(sdpa_kernel, SDPBackend.MATH) if mixed and device.type == "cpu" else nullcontext
         self.scaler = torch.amp.GradScaler(device.type, enabled=mixed and half == torch.float16)
         self.steps_per_epoch = math.ceil(task.size / schedule.batch_size)
         self.steps = min(schedule.epochs * self.steps_per_epoch, schedule.max_steps or math.inf)
@@ -83,13 +97,27 @@ class Trainer:
         self.history: History = []
         self.best: dict[str, Tensor] = {}
 
-    def step(self, batch: Any, factor: float) -> float:
+    def batches(self, epoch: int) -> Iterator[tuple[Any, float]]:
+        """This process's part of each batch, and the share of the batch that it is."""
+
+        def load(rows: np.ndarray) -> tuple[Any, float]:
+            own = rows[self.team.rank :: self.team.size]
+            batch = self.task.load(
+                own if len(own) else rows, lambda row: np.random.default_rng([self.seed, epoch, row])
+            )
+            return batch, len(own) / len(rows)
+
+        plans = self.task.plans(self.schedule.batch_size, np.random.default_rng([self.seed, epoch]))
+        return ordered_map(load, plans[: int(self.steps - epoch * self.steps_per_epoch)])
+
+    def step(self, batch: Any, share: float, factor: float) -> float:
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak"] * factor
-        with self.autocast:
-            loss = self.task.loss(batch)
+        with self.autocast, self._attention():
+            loss = self.task.loss(batch) * share
         self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
+        loss = self.team.add_up(self.weights, loss)
         if self.schedule.clip:
             self.scaler.unscale_(self.optimiser)
             nn.utils.clip_grad_norm_(self.weights, self.schedule.clip, foreach=True)
@@ -101,16 +129,14 @@ class Trainer:
 
     def _train_epoch(self, epoch: int) -> float:
         # Seeding each epoch makes a resumed run equal an unbroken one.
-        torch.manual_seed(self.seed * 10_000 + epoch)
+        torch.manual_seed(self.seed * 10_000 + epoch + (self.team.rank << 16))
         first = epoch * self.steps_per_epoch
         count = int(min(self.steps_per_epoch, self.steps - first))
-        batches = islice(self.task.batches(self.schedule.batch_size, np.random.default_rng([self.seed, epoch])), count)
+        label = f"{self.task.label}, epoch {epoch + 1} of {self.epochs}"
         self.task.module.train()
         losses = []
-        for step, batch in enumerate(
-            track(batches, f"{self.task.label}, epoch {epoch + 1} of {self.epochs}", count), first
-        ):
-            losses.append(self.step(batch, rate_factor(self.schedule, step, int(self.steps), epoch)))
+        for step, (batch, share) in enumerate(track(self.batches(epoch), label, count), first):
+            losses.append(self.step(batch, share, rate_factor(self.schedule, step, int(self.steps), epoch)))
             if self.schedule.averaging:
                 decay = min(self.schedule.averaging, (1 + step) / (10 + step))
                 get_ema_multi_avg_fn(decay)(self.average, [weight.detach() for weight in self.weights], None)
@@ -140,20 +166,20 @@ class Trainer:
         return bool(self.history and patience and len(self.history) - 1 - self._best_epoch() >= patience)
 
     def _save(self, checkpoint: Path) -> None:
-        state = {"module": self.task.module.state_dict(), "optimiser": self.optimiser.state_dict()}
+        state = {"module": trained_state(self.task.module), "optimiser": self.optimiser.state_dict()}
         with atomic_file(checkpoint) as temporary, temporary.open("wb") as file:
             torch.save(state | {"history": self.history, "best": self.best, "average": self.average}, file)
 
     def _resume(self, checkpoint: Path) -> None:
         state = torch.load(checkpoint, map_location=self.weights[0].device, weights_only=True)
-        self.task.module.load_state_dict(state["module"])
+        restore(self.task.module, state["module"])
         self.optimiser.load_state_dict(state["optimiser"])
         self.history, self.best, self.average = state["history"], state["best"], state["average"]
         log.info("%s: resuming after epoch %d", self.task.label, len(self.history))
 
     def fit(self, checkpoint: Path) -> History:
         """Leaves the module with its best weights, in evaluation mode."""
-        if checkpoint.exists():
+        if self.team.leaders(checkpoint.exists()):
             self._resume(checkpoint)
         saved = time.monotonic()
         while not self._finished():
@@ -162,16 +188,16 @@ class Trainer:
             self._swap_in_average()
             self.task.module.eval()
             with torch.no_grad(), self.autocast:
-                scores = self.task.validate()
+                scores = self.team.leaders(self.task.validate())
             self.history.append({"train-loss": train_loss, **scores, "seconds": time.monotonic() - started})
             if self._best_epoch() == len(self.history) - 1:
                 self._keep_weights()
             self._swap_in_average()
             shown = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
             log.info("%s, epoch %d of %d: valid %s", self.task.label, len(self.history), self.epochs, shown)
-            if self._finished() or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+            if self.team.leads and (self._finished() or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS):
                 self._save(checkpoint)
                 saved = time.monotonic()
-        self.task.module.load_state_dict(self.best)
+        restore(self.task.module, self.best)
         self.task.module.eval()
         return self.history

@@ -1,9 +1,12 @@
 """`radgloss train`: a corpus and a preset in, a model folder out."""
 
 import json
+import logging
 import os
 import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +19,7 @@ from radgloss.progress import log
 from radgloss.runtime.config import ModelConfig
 from radgloss.runtime.folder import check_destination, seal
 from radgloss.runtime.model import Model, load
-from radgloss.training.presets import resolve_preset
+from radgloss.training.presets import Preset, merged, resolve_preset
 
 
 def _extra_text(tables: Sequence[PathLike], corpus: Corpus) -> list[Example]:
@@ -31,6 +34,17 @@ def _extra_text(tables: Sequence[PathLike], corpus: Corpus) -> list[Example]:
     ]
 
 
+def _with_sources(preset: Preset, has_text: bool, has_object_files: bool) -> Preset:
+    language = preset.captioner.language if preset.captioner else None
+    if has_text and language:
+        raise UsageError("--text trains the compact decoder, and this preset has a language model")
+    if not has_object_files:
+        return preset
+    if not (language and language.objects):
+        raise UsageError(f"preset {preset.name} reads no object features, so it takes no --objects")
+    return Preset.model_validate(merged(preset.model_dump(), {"captioner.language.objects.detector": None}))
+
+
 def train(
     data: PathLike,
     out: PathLike,
@@ -39,13 +53,19 @@ def train(
     *,
     only: Literal["concepts", "caption"] | None = None,
     text: Sequence[PathLike] = (),
+    objects: Sequence[PathLike] = (),
     about_data: str = "",
     device: str = "auto",
     overwrite: bool = False,
-) -> Model:
-    """Trains a preset, with `changes` to its fields. An interrupted run resumes when it is called again."""
+) -> Model | None:
+    """Trains a preset, with `changes` to its fields. An interrupted run resumes when it is called again.
+
+    Of several processes, the first writes the model and returns it.
+    """
     destination = Path(os.path.abspath(out))
     settings = resolve_preset(preset, {**(changes or {}), **({"captioner": None} if only == "concepts" else {})})
+    object_files = [os.fspath(file) for file in objects]
+    settings = _with_sources(settings, bool(text), bool(object_files))
     check_destination(destination, overwrite)
     if Path(data).resolve().is_relative_to(destination.resolve()):
         raise UsageError(f"{out}: holds the corpus; choose another output")
@@ -55,38 +75,50 @@ def train(
         raise InputError(f"{data}: none of the images that its tables list is there")
     extra_text = _extra_text(text, corpus)
 
-    from radgloss.hardware import choose_device
     from radgloss.linking.linker import concept_names
+    from radgloss.training.captioning import fit_captioner
     from radgloss.training.card import write_card, write_curves
+    from radgloss.training.language import check_language
     from radgloss.training.off_topic import off_topic_images
     from radgloss.training.splits import training_splits
     from radgloss.training.stages import TrainingRun
+    from radgloss.training.team import Team
 
-    chosen_device = choose_device(device)
+    team = Team(device)
+    if not team.leads:
+        log.setLevel(logging.ERROR)
+    if settings.captioner and settings.captioner.language:
+        check_language(settings.captioner, team)
     splits = training_splits(corpus)
     log.info("Training %s on %d images, with %d for validation", preset, len(splits.train), len(splits.valid))
     off_topic, held_out = off_topic_images(corpus, len(splits.train))
     checkpoints = destination.with_name(f".{destination.name}.checkpoints")
-    run = TrainingRun(settings, splits, off_topic, only != "caption", chosen_device, checkpoints)
+    run = TrainingRun(settings, splits, off_topic, only != "caption", team, checkpoints)
     run.tune_encoder()
-    with atomic_folder(destination) as folder:
-        reduced_precision = run.encode(folder)
+    known = concept_names() | corpus.names
+    names = {cui: known[cui] for cui in run.cuis if known.get(cui)}
+    workspace: AbstractContextManager[Any] = atomic_folder(destination) if team.leads else tempfile.TemporaryDirectory()
+    with workspace as place:
+        reduced_precision = run.encode(folder := Path(place))
         run.fit_heads()
         branch = run.finish_branch(folder, reduced_precision)
-        captioner = run.fit_captioner(folder, extra_text)
-        known = concept_names() | corpus.names
-        names = {cui: known[cui] for cui in run.cuis if known.get(cui)}
+        captioner = fit_captioner(run, folder, extra_text, names, object_files)
+        if not team.leads:
+            return None
         seal(folder, ModelConfig(name=preset, branches=[branch], names=names, captioner=captioner))
         record = {
             "preset": settings.model_dump(mode="json"),
             "images": {"train": len(splits.train), "valid": len(splits.valid), "skipped": splits.skipped},
             "extra_captions": len(extra_text),
-            "device": chosen_device.type,
+            "device": team.device.type,
+            "processes": team.size,
             "curves": run.curves,
         }
         (folder / "training.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
         write_curves(folder, run.curves)
-        write_card(folder, corpus, splits.valid, held_out, settings.about, about_data)
+        del run
+        scoring_device = str(team.device) if settings.torch_weights else "cpu"
+        write_card(folder, corpus, splits.valid, held_out, object_files, settings.about, about_data, scoring_device)
     shutil.rmtree(checkpoints, ignore_errors=True)
     if splits.skipped:
         log.warning("Skipped %d listed images that were missing, unreadable or without labels", splits.skipped)

@@ -9,11 +9,12 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt, ValidationError
 
 from radgloss.errors import UsageError, list_faults
-from radgloss.networks.specs import DecoderSpec, EncoderSpec, HeadSpec, Settings
+from radgloss.networks.specs import DecoderSpec, EncoderSpec, HeadSpec, LanguageSpec, Settings
 from radgloss.runtime.config import Decoding, RuleKind
 
 # TOML has no null, so `false` turns these off.
-_OPTIONAL = {"captioner", "tuning", "blocks", "patience", "max_steps", "clip", "averaging", "encoder_learning_rate"}
+_OPTIONAL = {"captioner", "tuning", "blocks", "patience", "max_steps", "clip", "averaging", "pretrained_learning_rate"}
+_OPTIONAL |= {"language", "objects", "qformer", "lora_rank", "first_stage"}
 
 
 class Schedule(Settings):
@@ -22,7 +23,8 @@ class Schedule(Settings):
     batch_size: PositiveInt = 32
     optimiser: Literal["adam", "adamw"] = "adamw"
     learning_rate: float = Field(default=2e-3, gt=0)
-    encoder_learning_rate: float | None = Field(default=None, gt=0)  # of the last block; default: learning_rate
+    # For a language model, or an encoder's last block. Default: learning_rate.
+    pretrained_learning_rate: float | None = Field(default=None, gt=0)
     layer_decay: float = Field(default=1.0, gt=0, le=1)
     weight_decay: float = Field(default=0.1, ge=0)
     decay: Literal["none", "step", "linear"] = "linear"  # step: a tenth every five epochs; linear has a warm-up
@@ -31,6 +33,10 @@ class Schedule(Settings):
     best_by: Literal["loss", "micro-f1", "last", "late-mean"] = "loss"  # late-mean: over the second half's epochs
     patience: PositiveInt | None = None
     precision: Literal["auto", "float32", "mixed"] = "auto"
+
+    def for_corpus(self, examples: int) -> "Schedule":
+        """A small corpus gets smaller batches, so that it still takes enough steps."""
+        return self.model_copy(update={"batch_size": min(self.batch_size, max(2, examples // 16))})
 
 
 class Loss(Settings):
@@ -43,7 +49,7 @@ class Tuning(Settings):
     blocks: PositiveInt | Literal["all"] = "all"  # counted from the last
     augment: bool = False
     joint: bool = False  # caption words and the domain check shape the encoder too
-    schedule: Schedule = Schedule(epochs=6, encoder_learning_rate=1e-4)
+    schedule: Schedule = Schedule(epochs=6, pretrained_learning_rate=1e-4)
 
 
 class HeadSchedule(Schedule):
@@ -60,6 +66,11 @@ class CaptionSchedule(Schedule):
 
 class Captioning(Settings):
     decoder: DecoderSpec = DecoderSpec()
+    language: LanguageSpec | None = None  # in place of the compact decoder
+    first_stage: CaptionSchedule | None = None  # BLIP-2's three objectives, for a Q-Former
+    shard: bool = False  # spreads a frozen language model over the training processes
+    concepts: bool = True  # whether it reads them
+    neighbours: int = Field(default=0, ge=0, le=32)  # how many of the nearest training captions it reads
     decoding: Decoding = Decoding()
     schedule: CaptionSchedule = CaptionSchedule()
     most_words: int = Field(default=2000, ge=1, le=50_000)

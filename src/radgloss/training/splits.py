@@ -56,7 +56,7 @@ def _ties(example: Example) -> list[str]:
     return ties
 
 
-def _groups(examples: Sequence[Example]) -> list[list[int]]:
+def related_rows(examples: Sequence[Example]) -> list[list[int]]:
     leader = list(range(len(examples)))
 
     def find(row: int) -> int:
@@ -77,7 +77,7 @@ def _groups(examples: Sequence[Example]) -> list[list[int]]:
 
 def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
     """The same split on every run, so that models trained apart can be ensembled on it."""
-    groups = _groups(examples)
+    groups = related_rows(examples)
     if len(groups) < 2:
         raise InputError("every image is of one patient, study or article, so none can be held out; add a valid split")
     groups.sort(key=len)

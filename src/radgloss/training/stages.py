@@ -1,39 +1,33 @@
 """The stages of one training run, each of which adds to the model folder."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from radgloss.corpus.examples import Example
 from radgloss.errors import InputError, UsageError
 from radgloss.files import file_digest, text_digest
 from radgloss.images.preprocessing import prepare
 from radgloss.images.reader import read_image
 from radgloss.images.sources import Source
-from radgloss.networks.decoder import CompactDecoder, ContextGraph, StepGraph
 from radgloss.networks.encoders import Encoder, EncoderGraph
 from radgloss.networks.heads import FeedForward, Heads, KClipMed, Neighbours
 from radgloss.progress import log
-from radgloss.runtime.branch import probabilities
-from radgloss.runtime.captioner import LEXICON
-from radgloss.runtime.config import BranchConfig, Calibration, CaptionerConfig, Rule
-from radgloss.runtime.evidence import WordTable
-from radgloss.runtime.graphs import OnnxGraph
+from radgloss.runtime.config import BranchConfig, Calibration, Rule
+from radgloss.runtime.graphs import Graph, OnnxGraph
 from radgloss.runtime.torch_engine import TorchGraph
 from radgloss.threads import ordered_map
-from radgloss.training.captioning import CaptionTask, Sentences, build_lexicon, fit_grounding
 from radgloss.training.export import export_encoder, export_graph, save_weights
 from radgloss.training.features import FeatureStore
 from radgloss.training.head_tasks import CachedFeatureTask, FineTuningTask
 from radgloss.training.loop import History, Task, Trainer
 from radgloss.training.presets import Preset, Schedule
-from radgloss.training.rules import Truth, fit_calibration, fit_decision, fit_domain_threshold
+from radgloss.training.rules import fit_decision, fit_domain_threshold
 from radgloss.training.splits import Splits
 from radgloss.training.targets import Targets, concept_names, evidence_names
+from radgloss.training.team import Team
 
 BRANCH = "main"
 _SAMPLE_IMAGES = 128
@@ -48,10 +42,10 @@ class TrainingRun:
         splits: Splits,
         off_topic: list[Source],
         with_concepts: bool,
-        device: torch.device,
+        team: Team,
         checkpoints: Path,
     ) -> None:
-        self.preset, self.device, self._checkpoints = preset, device, checkpoints
+        self.preset, self.team, self.device, self._checkpoints = preset, team, team.device, checkpoints
         self.cuis = concept_names(splits.train, preset.least_examples) if with_concepts else []
         self.words = evidence_names(splits.train, preset.captioner.most_words) if preset.captioner else []
         self._check_trainable()
@@ -59,9 +53,10 @@ class TrainingRun:
         self._use(splits)
         self.curves: dict[str, History] = {}
         self.features: dict[str, np.ndarray] = {}
+        self.tokens: dict[str, np.ndarray | None] = {}
         self._fitted: list[str] = []
         digests = list(ordered_map(Source.digest, self.images["train"] + self.images["valid"]))
-        labels = [(example.caption, example.cuis) for example in splits.train + splits.valid]
+        labels = [(example.caption, example.cuis, example.prompt) for example in splits.train + splits.valid]
         self._key = text_digest(
             digests, labels, self.cuis, self.words, preset.encoder, preset.head, preset.loss, preset.seed
         )
@@ -94,10 +89,10 @@ class TrainingRun:
         if self.preset.tuning and self.preset.head.kind == "neighbours":
             raise UsageError("the neighbours head needs a frozen encoder; set tuning=false")
 
-    def _fit(self, task: Task, schedule: Schedule, *settings: object) -> None:
+    def fit(self, task: Task, schedule: Schedule, *settings: object) -> None:
         """A checkpoint is named after all that led up to it, so a changed run never resumes a stale one."""
         self._key = text_digest(self._key, task.label, schedule, settings)
-        trainer = Trainer(task, schedule, self.device, self.preset.seed)
+        trainer = Trainer(task, schedule, self.team, self.preset.seed)
         self.curves[task.label] = trainer.fit(self._checkpoints / f"{self._key}.checkpoint")
 
     def _spread_out(self, count: int) -> np.ndarray:
@@ -117,7 +112,7 @@ class TrainingRun:
                 batches = torch.from_numpy(self._sample_pixels()).to(self.device).split(16)
                 self.heads.standardise_like(torch.cat([self.encoder(batch) for batch in batches]))
         task = FineTuningTask(self.heads, self.targets, self.preset, self.encoder, self.images)
-        self._fit(task, self.preset.tuning.schedule, self.preset.tuning)
+        self.fit(task, self.preset.tuning.schedule, self.preset.tuning)
         self._fitted = list(task.names)
         if not self.words:  # at most the domain check is left to fit, and a sample will do for that
             rows = self._spread_out(max(_LEAST_FOR_DOMAIN_CHECK, len(self.splits.train) // 10))
@@ -130,14 +125,17 @@ class TrainingRun:
         reduced_precision = export_encoder(
             self.encoder, self._sample_pixels(), file, self.preset.int8, not self._fitted
         )
-        if self.device.type == "cpu":
-            store = FeatureStore(
-                OnnxGraph(file, ["features"], reduced_precision), self.preset.encoder, file_digest(file)
-            )
-        else:
-            graph = TorchGraph(EncoderGraph(self.encoder), self.device, ["features"], reduced_precision)
-            store = FeatureStore(graph, self.preset.encoder, file_digest(file))
-        self.features = {side: store.features(sources) for side, sources in self.images.items()}
+        outputs = ["features", "tokens"] if self.preset.captioner and self.preset.captioner.language else ["features"]
+        graph: Graph = (
+            OnnxGraph(file, outputs, reduced_precision)
+            if self.device.type == "cpu"
+            else TorchGraph(EncoderGraph(self.encoder), self.device, outputs, reduced_precision=True)
+        )
+        store = FeatureStore(graph, self.preset.encoder, file_digest(file))
+        for side, sources in self.images.items():
+            stored = store.shared_out(sources, self.team)
+            self.features[side], self.tokens[side] = stored["features"], stored.get("tokens")
+        self.encoder.cpu()
         return reduced_precision
 
     def fit_heads(self) -> None:
@@ -152,14 +150,11 @@ class TrainingRun:
             head.remember((train[rows] - self.heads.centre) / self.heads.spread, padded)
             self._fitted = ["concepts"]
         if names := [name for name in self.heads.heads if name not in self._fitted]:
-            schedule = self.preset.schedule
-            # A small corpus gets smaller batches, so that its heads still take enough steps.
-            size = min(schedule.batch_size, max(2, len(self.splits.train) // 16))
             task = CachedFeatureTask(self.heads.to(self.device), names, self.targets, self.preset, self.features)
-            self._fit(task, schedule.model_copy(update={"batch_size": size}), self.preset.int8)
+            self.fit(task, self.preset.schedule.for_corpus(len(self.splits.train)), self.preset.int8)
         self.heads.cpu().eval()
 
-    def _outputs(self, side: str, name: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def outputs(self, side: str, name: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         with torch.no_grad():
             batches = torch.from_numpy(self.features[side][rows]).split(1024)
             return torch.cat([self.heads(batch, [name])[name] for batch in batches]).numpy()
@@ -167,14 +162,14 @@ class TrainingRun:
     def finish_branch(self, folder: Path, reduced_precision: bool) -> BranchConfig:
         export_graph(self.heads, {"features": torch.zeros(2, self.encoder.width)}, folder / BRANCH / "heads.onnx")
         if self.preset.torch_weights:
-            save_weights(self.encoder, folder / BRANCH / "encoder.safetensors")
+            save_weights(self.encoder.state_dict(), folder / BRANCH / "encoder.safetensors")
             (folder / BRANCH / "architecture.json").write_text(json.dumps(self.encoder.backbone.architecture))
-            save_weights(self.heads, folder / BRANCH / "heads.safetensors")
-        background = self._outputs("train", "embedding", self._spread_out(_BACKGROUND_IMAGES))
+            save_weights(self.heads.state_dict(), folder / BRANCH / "heads.safetensors")
+        background = self.outputs("train", "embedding", self._spread_out(_BACKGROUND_IMAGES))
         np.save(folder / BRANCH / "background.npy", background.astype(np.float16))
         calibration, rule = Calibration(), Rule()
         if self.cuis:
-            logits, labels = self._outputs("valid", "concepts"), self.targets["valid"].labels["concepts"]
+            logits, labels = self.outputs("valid", "concepts"), self.targets["valid"].labels["concepts"]
             calibration, rule, f1 = fit_decision(self.preset.rule, self.preset.calibrate, logits, labels, self.cuis)
             log.info("Concepts: primary F1 %.4f on valid, by the %s rule", f1, rule.kind)
         return BranchConfig(
@@ -184,43 +179,6 @@ class TrainingRun:
             cuis=self.cuis,
             calibration=calibration,
             rule=rule,
-            domain_threshold=fit_domain_threshold(self._outputs("valid", "domain")),
+            domain_threshold=fit_domain_threshold(self.outputs("valid", "domain")),
             reduced_precision=reduced_precision,
-        )
-
-    def fit_captioner(self, folder: Path, extra_text: Sequence[Example]) -> CaptionerConfig | None:
-        if not self.words or (settings := self.preset.captioner) is None:
-            return None
-        examples = [*self.splits.train, *extra_text]
-        lexicon = build_lexicon(self.words, [example.caption for example in examples if example.caption])
-        table = WordTable(lexicon)
-        train = Sentences(
-            examples, self._outputs("train", "embedding", slice(len(self.splits.train))), table, self.cuis
-        )
-        valid = Sentences(self.splits.valid, self._outputs("valid", "embedding"), table, self.cuis)
-        torch.manual_seed(self.preset.seed)
-        decoder = CompactDecoder(settings.decoder, self.encoder.width, len(self.cuis), len(lexicon.words))
-        size = min(settings.schedule.batch_size, max(2, len(train.tokens) // 16))
-        schedule = settings.schedule.model_copy(update={"batch_size": size})
-        self._fit(CaptionTask(decoder.to(self.device), train, valid), schedule, settings.decoder, list(extra_text))
-
-        inputs = {"embedding": torch.zeros(2, self.encoder.width), "concepts": torch.zeros(2, len(self.cuis) + 1)}
-        export_graph(ContextGraph(decoder), inputs, folder / "captioner/context.onnx")
-        state = ContextGraph(decoder)(**inputs)["state"].detach()
-        inputs = {"state": state, "previous": torch.zeros(2, dtype=torch.long)}
-        export_graph(StepGraph(decoder), inputs, folder / "captioner/step.onnx")
-        if self.preset.torch_weights:
-            save_weights(decoder, folder / "captioner/decoder.safetensors")
-        (folder / LEXICON).write_text(lexicon.model_dump_json(), encoding="utf-8")
-
-        labels = self.targets["valid"].labels["words"]
-        logits, truth = self._outputs("valid", "words")[labels.known], Truth.of(labels).matrix
-        calibration = fit_calibration(logits, truth)
-        grounding = fit_grounding(table, probabilities(logits, calibration), truth)
-        return CaptionerConfig(
-            branch=BRANCH,
-            decoder=settings.decoder,
-            decoding=settings.decoding,
-            calibration=calibration,
-            grounding=grounding,
         )

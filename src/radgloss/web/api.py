@@ -19,7 +19,8 @@ from radgloss.images.picture import Picture, shrunk, to_jpeg
 from radgloss.images.reader import read_image
 from radgloss.images.sources import Source, without_image_extension
 from radgloss.linking.linker import concept_names
-from radgloss.runtime.model import Model, Options
+from radgloss.runtime.model import Model
+from radgloss.runtime.options import Options
 from radgloss.search.index import Index
 from radgloss.threads import WORKERS
 from radgloss.web.batching import Batcher

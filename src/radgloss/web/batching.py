@@ -7,7 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from radgloss.images.series import Case
 from radgloss.images.sources import Source
 from radgloss.runtime.description import Description
-from radgloss.runtime.model import BATCH_SIZE, Model, Options
+from radgloss.runtime.model import BATCH_SIZE, Model
+from radgloss.runtime.options import Options
 from radgloss.threads import WORKERS
 
 

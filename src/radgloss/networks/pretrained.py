@@ -1,0 +1,100 @@
+"""Loading language models and detectors through transformers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+
+from radgloss.errors import RadglossError, UsageError
+from radgloss.hardware import free_memory, has_fast_bfloat16
+from radgloss.networks.flax import FLAX_WEIGHTS, read_flax
+from radgloss.networks.specs import LanguageSpec
+
+_BYTES_A_TUNED_WEIGHT = 20  # itself, its gradient, Adam's two moments and the best epoch's copy
+
+
+@contextmanager
+def loading(what: str, advice: str = "") -> Iterator[None]:
+    """Keeps transformers quiet, and turns its failures into one line."""
+    from transformers.utils import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except RadglossError:
+        raise
+    except Exception as error:  # the hub, tokenizers and transformers each have their own kinds
+        raise UsageError(f"{what}: cannot be loaded ({' '.join(str(error).split())[:250]}){advice}") from error
+    finally:
+        logging.set_verbosity(level)
+
+
+def _model_class(config: Any) -> Any:
+    from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+    return AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+
+
+def frozen_dtype(device: torch.device, reduced_precision: bool) -> torch.dtype:
+    return torch.bfloat16 if reduced_precision and has_fast_bfloat16(device) else torch.float32
+
+
+def language_config(spec: LanguageSpec, **options: Any) -> Any:
+    from transformers import AutoConfig
+
+    config = AutoConfig.from_pretrained(spec.name, revision=spec.revision, trust_remote_code=False, **options)
+    for name in ("dropout", "dropout_rate") if config.is_encoder_decoder else ():
+        if hasattr(config, name):
+            setattr(config, name, spec.dropout)
+    return config
+
+
+def empty_language_model(config: Any) -> Any:
+    return _model_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
+
+
+def check_fits(spec: LanguageSpec, device: torch.device, dtype: torch.dtype, shards: int = 1) -> None:
+    """Counts the weights from the config alone, before any is downloaded."""
+    with loading(f"language model {spec.name}"), torch.device("meta"):
+        config = language_config(spec)
+        weights = empty_language_model(config).num_parameters()
+    needed = weights * (_BYTES_A_TUNED_WEIGHT if config.is_encoder_decoder else dtype.itemsize / shards)
+    if needed > (free := free_memory(device)):
+        raise UsageError(
+            f"language model {spec.name}: its {weights / 1e9:.1f} billion weights need {needed / 1e9:.0f} GB, and the "
+            f"{device.type} has {free / 1e9:.0f} GB free. Choose a smaller one with --set captioner.language.name=ID"
+        )
+
+
+def _flax_file(spec: LanguageSpec) -> Path | None:
+    from transformers.utils import cached_file
+
+    found = cached_file(spec.name, FLAX_WEIGHTS, revision=spec.revision, _raise_exceptions_for_missing_entries=False)
+    return Path(found) if found else None
+
+
+def load_language_model(spec: LanguageSpec, dtype: torch.dtype, **options: Any) -> Any:
+    """`dtype` applies to a model that stays frozen."""
+    config = language_config(spec, **options)
+    dtype = torch.float32 if config.is_encoder_decoder else dtype
+    options |= {"config": config, "revision": spec.revision, "dtype": dtype, "trust_remote_code": False}
+    try:
+        return _model_class(config).from_pretrained(spec.name, **options)
+    except OSError:
+        if config.model_type != "t5" or not (file := _flax_file(spec)):
+            raise
+    return type(empty_language_model(config)).from_pretrained(
+        None, config=config, state_dict=read_flax(file), dtype=dtype
+    )
+
+
+def revision_of(spec: LanguageSpec) -> str | None:
+    """The hub commit of a model that has been downloaded. A folder has none."""
+    if Path(spec.name).is_dir():
+        return None
+    return Path(hf_hub_download(spec.name, "config.json", revision=spec.revision, local_files_only=True)).parent.name

@@ -1,0 +1,115 @@
+"""The two kinds of decoder, each from its cues to its captions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from radgloss.corpus.words import sentence, whole_sentences
+from radgloss.networks.specs import LanguageSpec
+from radgloss.runtime.config import Decoding
+from radgloss.runtime.decoding import END, Guide, decode
+from radgloss.runtime.evidence import WordTable
+from radgloss.runtime.folder import ModelFolder
+from radgloss.runtime.graphs import Engine
+from radgloss.runtime.pieces import PieceGuide, Pieces, Speller
+from radgloss.runtime.prefix import Tokenizer, arrange, briefing
+
+PIECES = "captioner/pieces.json"
+
+
+@dataclass(frozen=True)
+class Cues:
+    """What a decoder may read, one row an image."""
+
+    embedding: np.ndarray
+    tokens: np.ndarray
+    objects: np.ndarray | None
+    concepts: Sequence[Sequence[str]]
+    similar: Sequence[Sequence[str]]  # captions of the nearest training images
+    prompt: str | None
+    seeds: Sequence[int]
+
+
+class Writer(Protocol):
+    def write(self, cues: Cues, guide: Guide | None, decoding: Decoding) -> list[str]: ...
+
+
+class CompactInputs:
+    """The compact decoder's second input: concepts, words of similar captions, and whether there is an image."""
+
+    def __init__(self, cuis: Sequence[str], table: WordTable, reads_similar: bool) -> None:
+        self._column, self._table = {cui: column for column, cui in enumerate(cuis)}, table
+        self.width = len(cuis) + len(table.number) * reads_similar + 1
+
+    def __call__(self, concepts: Sequence[Sequence[str]], similar: Sequence[Sequence[str]]) -> np.ndarray:
+        inputs = np.zeros((len(concepts), self.width), np.float32)
+        inputs[:, -1] = 1
+        for row, cuis, captions in zip(inputs, concepts, similar, strict=True):
+            row[[self._column[cui] for cui in cuis if cui in self._column]] = 1
+            for caption in captions:
+                row[len(self._column) :][self._table.numbers(caption)] += 1 / len(captions)
+        return inputs
+
+
+class CompactWriter:
+    def __init__(self, inputs: CompactInputs, words: Sequence[str], engine: Engine) -> None:
+        self._inputs, self._words = inputs, words
+        self._context_graph, self._step_graph = engine.graph("captioner/context"), engine.graph("captioner/step")
+
+    def _step(self, state: np.ndarray, previous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        outputs = self._step_graph(state=state, previous=previous)
+        return outputs["log_probabilities"], outputs["next_state"]
+
+    def write(self, cues: Cues, guide: Guide | None, decoding: Decoding) -> list[str]:
+        state = self._context_graph(embedding=cues.embedding, concepts=self._inputs(cues.concepts, cues.similar))
+        sequences = decode(self._step, state["state"], guide, decoding, decoding.max_words + 1, cues.seeds)
+        captions = (sentence([self._words[token] for token in tokens]) for tokens in sequences)
+        return [
+            caption if len(tokens) <= decoding.max_words else whole_sentences(caption[:-1], cut_short=True)
+            for caption, tokens in zip(captions, sequences, strict=True)
+        ]
+
+
+class LanguageNetwork(Protocol):
+    is_causal: bool
+
+    def begin(self, inputs: Mapping[str, np.ndarray]) -> Any: ...
+
+    def step(self, state: Any, previous: np.ndarray) -> tuple[np.ndarray, Any]: ...
+
+
+class LanguageWriter:
+    def __init__(self, spec: LanguageSpec, folder: ModelFolder, words: Sequence[str], network: LanguageNetwork) -> None:
+        self._spec, self._names, self._words, self._network = spec, folder.config.names, words, network
+        self._pieces = Pieces.model_validate_json(folder.file(PIECES).read_bytes())
+        self._speller, self._tokenizer = Speller(self._pieces), Tokenizer(folder.path / "captioner")
+        self._capitals = {word.lower(): word for word in words if word != word.lower()}
+
+    def _one_sentence_step(self, state: Any, previous: np.ndarray) -> tuple[np.ndarray, Any]:
+        scores, state = self._network.step(state, previous)
+        scores[:, END] = np.logaddexp(scores[:, END], scores[:, self._pieces.full_stop])
+        return scores, state
+
+    def _text(self, tokens: list[int]) -> str:
+        text = self._tokenizer.decode([self._pieces.vocabulary[token] for token in tokens])
+        return whole_sentences(text, len(tokens) == self._spec.most_tokens, self._capitals)
+
+    def write(self, cues: Cues, guide: Guide | None, decoding: Decoding) -> list[str]:
+        spec, network = self._spec, self._network
+        prompt = spec.prompt if cues.prompt is None else cues.prompt
+        texts = [
+            self._tokenizer.encode(briefing(prompt, [self._names.get(cui, cui) for cui in cuis], similar))
+            for cuis, similar in zip(cues.concepts, cues.similar, strict=True)
+        ]
+        state = network.begin(arrange(spec, cues.tokens, cues.objects, texts, network.is_causal))
+        if guide is None:
+            return list(map(self._text, decode(network.step, state, None, decoding, spec.most_tokens, cues.seeds)))
+        guide = PieceGuide(self._speller, guide)
+        sequences = decode(self._one_sentence_step, state, guide, decoding, spec.most_tokens, cues.seeds)
+        captions = (sentence([self._words[word] for word in self._speller.words(tokens)]) for tokens in sequences)
+        return [
+            caption if len(tokens) < spec.most_tokens else whole_sentences(caption[:-1], cut_short=True)
+            for caption, tokens in zip(captions, sequences, strict=True)
+        ]
