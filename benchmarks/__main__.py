@@ -6,18 +6,18 @@ from pathlib import Path
 
 from benchmarks.timing import Workspace
 
-GROUPS = ("describing", "serving", "scoring", "searching", "preparing", "training")
+GROUPS = ("describing", "serving", "scoring", "searching", "preparing", "training", "captioning", "peers", "scale")
 
 parser = argparse.ArgumentParser(description="Times radgloss beside its baselines. Run nothing else meanwhile.")
 parser.add_argument("data", type=Path, help="the folder that holds roco-mini and rocov2-labels")
 parser.add_argument("groups", nargs="*", default=GROUPS, help=f"any of {', '.join(GROUPS)}")
-parser.add_argument("--union", type=Path, help="a trained union of efficientnet-b0 and densenet121, to time as well")
+parser.add_argument("--models", type=Path, help="the folder that benchmarks.presets filled, to time the union too")
 arguments = parser.parse_args()
 
 print("| Work | radgloss | Peak memory | Baseline | Ratio |\n|---|---|---|---|---|")
 with tempfile.TemporaryDirectory() as scratch:
     os.environ["RADGLOSS_CACHE"] = f"{scratch}/cache"
-    workspace = Workspace(arguments.data.resolve(), Path(scratch), arguments.union)
+    workspace = Workspace(arguments.data.resolve(), Path(scratch), arguments.models)
     for group in arguments.groups:
         for result in import_module(f"benchmarks.{group}").measure(workspace):
             print(result, flush=True)

@@ -59,13 +59,32 @@ def union_seconds(files):
     return _seconds_an_image(lambda batch: (first(load(batch, 224)) > 0) | (second(load(batch, 128)) > 0), files)
 
 
-@cache
-def captioner_seconds(files):
-    """DarkCow: ViT-B/16 into BART-base, four beams, 24 tokens."""
+def _captioner():
     shape = {"layers": 6, "attention_heads": 12, "ffn_dim": 3072}
     sides = {f"{side}_{name}": value for side in ("encoder", "decoder") for name, value in shape.items()}
     bart = transformers.BartForConditionalGeneration(transformers.BartConfig(d_model=768, **sides)).eval()
-    vit, project = transformers.ViTModel(transformers.ViTConfig()).eval(), nn.Linear(768, 768)
+    return transformers.ViTModel(transformers.ViTConfig()).eval(), nn.Linear(768, 768), bart
+
+
+def captioner_training_seconds(files):
+    """For each image of one step, which reruns the frozen ViT."""
+    vit, project, bart = _captioner()
+    optimiser = torch.optim.Adam([*project.parameters(), *bart.train().parameters()], 1e-4)
+
+    def step():
+        with torch.no_grad():
+            tokens = vit(load(files, 224)).last_hidden_state
+        optimiser.zero_grad()
+        bart(inputs_embeds=project(tokens), labels=torch.full((len(files), 24), 9)).loss.backward()
+        optimiser.step()
+
+    return min(call(step).seconds for _ in range(2)) / len(files)
+
+
+@cache
+def captioner_seconds(files):
+    """DarkCow: ViT-B/16 into BART-base, four beams, 24 tokens."""
+    vit, project, bart = _captioner()
     search = {
         "num_beams": 4,
         "length_penalty": 1.5,

@@ -8,7 +8,7 @@ import radgloss
 from benchmarks import baselines
 from benchmarks.timing import Result, call, command, python
 
-FEW, MANY = 784, 7840
+FEW = 784
 
 
 def _ct_slices(folder, count):
@@ -36,17 +36,21 @@ def measure(workspace):
         timing = command("describe", path, "--out", out, *options)
         return Result(f"{work}, {count:,} files", timing, baseline[0], baseline[1] * count, count)
 
-    for count in (FEW, MANY):
-        yield folder("Concepts", workspace.figures(count), count, union, "--only", "concepts")
+    yield folder("Concepts", workspace.figures(FEW), FEW, union, "--only", "concepts")
     for mode in ("grounded", "free"):
         yield folder(f"Concepts and {mode} captions", workspace.figures(FEW), FEW, captioner, "--captions", mode)
     slices = _ct_slices(workspace.scratch / "slices", FEW)
     yield Result(f"Concepts and captions, {FEW} CT slices", command("describe", slices, "--out", out), images=FEW)
-    if workspace.union:
-        command("describe", files[0], "--model", workspace.union)  # compiles its graphs
-        yield folder(
-            "The paper's union, run by radgloss", workspace.figures(FEW), FEW, union, "--model", workspace.union
+    if workspace.models:
+        members, joined = (
+            [workspace.models / name for name in ("efficientnet-b0", "densenet121")],
+            workspace.scratch / "union",
         )
+        timing = command(
+            "ensemble", *members, "--data", workspace.data / "roco-mini", "--method=union", "--all", "--out", joined
+        )
+        yield Result("`ensemble` of two, with its card's scores", timing)
+        yield folder("The paper's union, run by radgloss", workspace.figures(FEW), FEW, union, "--model", joined)
 
     model = radgloss.load()
     timing = call(lambda: list(model.describe(workspace.figures(FEW))))

@@ -47,7 +47,7 @@ class Result:
         memory, baseline, ratio = f"{self.ours.megabytes:,.0f} MB" if self.ours.megabytes else "", "", ""
         if self.baseline_seconds:
             baseline = f"{self.baseline}: {self._shown(self.baseline_seconds)}"
-            ratio = f"{self.baseline_seconds / self.ours.seconds:.1f}x"
+            ratio = f"{self.baseline_seconds / self.ours.seconds:.3g}x"
         return f"| {self.work} | {self._shown(self.ours.seconds)} | {memory} | {baseline} | {ratio} |"
 
 
@@ -81,7 +81,7 @@ def call(function, repeats=1):
 class Workspace:
     data: Path
     scratch: Path
-    union: Path | None
+    models: Path | None
 
     @property
     def originals(self):

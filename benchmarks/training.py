@@ -2,7 +2,6 @@
 
 import cv2
 import numpy as np
-import torch
 
 import radgloss
 from benchmarks import baselines
@@ -13,19 +12,18 @@ from radgloss.training.loop import Trainer
 from radgloss.training.presets import resolve_preset
 from radgloss.training.splits import Splits
 from radgloss.training.stages import TrainingRun
+from radgloss.training.team import Team
 
 BATCH, UNION_EPOCHS = baselines.BATCH, 6
 
 
 def _step_seconds(preset, examples, scratch):
-    run = TrainingRun(preset, Splits(examples, examples[:2], 0), [], True, torch.device("cpu"), scratch)
+    run = TrainingRun(preset, Splits(examples, examples[:2], 0), [], True, Team("cpu"), scratch)
     task = FineTuningTask(run.heads, run.targets, preset, run.encoder, run.images)
-    trainer, batches = (
-        Trainer(task, preset.tuning.schedule, run.device, 0),
-        task.batches(BATCH, np.random.default_rng(0)),
-    )
+    trainer = Trainer(task, preset.tuning.schedule, run.team, 0)
+    batches = trainer.batches(0)
     task.module.train()
-    return call(lambda: trainer.step(next(batches), 1), repeats=3)
+    return call(lambda: trainer.step(*next(batches), 1), repeats=3)
 
 
 def _at_full_size(root):

@@ -61,7 +61,7 @@ def test_consensus_is_the_sample_most_like_the_others():
 @given(st.lists(st.sampled_from([1, 2, 3]), min_size=1, max_size=5), st.integers(0, 1000))
 def test_a_word_s_pieces_earn_exactly_its_bonus(words, seed):
     spelled = {1: [1], 2: [1, 4], 3: [2, 4, 3]}  # the first word is the start of the second
-    speller = Speller(Pieces(vocabulary=list(range(6)), start=0, full_stop=5, spellings=list(spelled.items())))
+    speller = Speller(Pieces(vocabulary=list(range(6)), opening=[0], full_stop=5, spellings=list(spelled.items())))
     bonus = np.random.default_rng(seed).normal(size=(7, 4))  # by position and word
     guide = PieceGuide(speller, lambda _, sequences: bonus[[sequences.shape[1]]])
     pieces = [piece for word in words for piece in spelled[word]]
@@ -80,6 +80,7 @@ def test_a_word_s_pieces_earn_exactly_its_bonus(words, seed):
         ("CT of the chest shows a mass, which extends into the med", True, "CT of the chest shows a mass."),
         ("CT of the chest showing a lar", True, "CT of the chest."),
         ("CT shows a 2.5 cm mass (arrow", False, "CT shows a 2.5 cm mass."),
+        ("CT showing a mass (arrow) and a large sple", True, "CT showing a mass (arrow)."),
         ("", False, ""),
     ],
 )

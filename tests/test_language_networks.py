@@ -20,7 +20,7 @@ TEXTS = [[], [60, 61, 62], [63]]
 
 def build(kind, folder):
     spec = LanguageSpec(name=tiny_language_model(kind, folder), objects=ObjectSpec())
-    return spec, LanguageCaptioner(spec, load_language_model(spec, torch.float32), 8, 6, VOCABULARY, 2).eval()
+    return spec, LanguageCaptioner(spec, load_language_model(spec, torch.float32), 8, 6, VOCABULARY, [2]).eval()
 
 
 def inputs(spec, captioner, rows=(0, 1, 2)):
@@ -70,7 +70,7 @@ def test_beam_search_equals_generate(tmp_path, penalty):
     prefix, numbers = 3 * torch.randn(12, 4, 32), [2, 0, 1, *range(3, 285)]
     search = {"num_beams": 3, "length_penalty": penalty, "no_repeat_ngram_size": 3, "forced_eos_token_id": None}
     theirs = model.generate(inputs_embeds=prefix, max_new_tokens=9, **search)[:, 1:].tolist()
-    captioner = LanguageCaptioner(spec, model, 8, 0, numbers, 2).eval()
+    captioner = LanguageCaptioner(spec, model, 8, 0, numbers, [2]).eval()
     captioner.prefix = lambda: prefix
 
     def step(state, previous):

@@ -65,7 +65,8 @@ def whole_sentences(text: str, cut_short: bool, capitals: Mapping[str, str] | No
     if cut_short and not text.endswith("."):
         ends = [found.start() for pattern in (_CLAUSE_END, _SENTENCE_END) for found in pattern.finditer(text)]
         ends = [end for end in ends if len(text[:end].split()) >= _LEAST_WORDS_IN_SENTENCE]
-        text = text[: ends[-1]] if ends else text.rpartition(" ")[0] or text
+        phrases = [found.start() for found in re.finditer(r" (\w+)(?= )", text) if found[1] in _DANGLING]
+        text = text[: max(ends or phrases or [len(text)])]
     words = re.sub(r"\([^)]*$", "", text).rstrip(" .,;:-").split()
     while len(words) > 1 and words[-1] in _DANGLING:
         words = " ".join(words[:-1]).rstrip(" .,;:-").split()

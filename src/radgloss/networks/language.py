@@ -87,17 +87,28 @@ class Progress:
 
 
 class LanguageCaptioner(nn.Module):
-    """Caption tokens are numbered by their place in `vocabulary`. Number 0 ends a caption, and is read as `start`."""
+    """Caption tokens are numbered by their place in `vocabulary`. Number 0 ends a caption.
+
+    `opening` is the tokenizer's ids that come before a caption. Number 0 is read as the last of them; the others get
+    the numbers after the vocabulary's.
+    """
 
     read_as: Tensor
 
     def __init__(
-        self, spec: LanguageSpec, model: Any, image_width: int, region_width: int, vocabulary: Sequence[int], start: int
+        self,
+        spec: LanguageSpec,
+        model: Any,
+        image_width: int,
+        region_width: int,
+        vocabulary: Sequence[int],
+        opening: Sequence[int],
     ) -> None:
         super().__init__()
         self.model, self.is_causal = model, not model.config.is_encoder_decoder
         self.bridge = Bridge(spec, image_width, region_width, model.get_input_embeddings().weight)
-        self.register_buffer("read_as", torch.tensor([start, *vocabulary[1:]]))
+        self.register_buffer("read_as", torch.tensor([opening[-1], *vocabulary[1:], *opening[:-1]]))
+        self.lead = range(len(vocabulary), len(self.read_as))
         model.requires_grad_(not self.is_causal)
         if spec.lora_rank:
             if not self.is_causal:
@@ -131,10 +142,14 @@ class LanguageCaptioner(nn.Module):
 
     def forward(self, previous: Tensor, mask: Tensor, **inputs: Tensor) -> Tensor:
         prefix, length = self.prefix(**inputs), previous.shape[1]
+        previous = torch.cat([previous.new_tensor(self.lead).expand(len(previous), -1), previous], 1)
         if not self.is_causal:
             given = {"inputs_embeds": prefix, "attention_mask": mask, "decoder_input_ids": self.read_as[previous]}
-            return self.model(**given, use_cache=False).logits
-        whole, mask = torch.cat([prefix, self._embed(previous)], 1), functional.pad(mask, (0, length), value=1)
+            return self.model(**given, use_cache=False).logits[:, -length:]
+        whole, mask = (
+            torch.cat([prefix, self._embed(previous)], 1),
+            functional.pad(mask, (0, previous.shape[1]), value=1),
+        )
         return self._continue(whole, mask, use_cache=False).logits[:, -length:]
 
     def begin(self, mask: Tensor, **inputs: Tensor) -> Progress:

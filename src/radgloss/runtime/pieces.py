@@ -15,7 +15,7 @@ class Pieces(Settings):
     """captioner/pieces.json. A piece's number is its place in `vocabulary`."""
 
     vocabulary: list[int]  # the tokenizer's ids, with the one that ends a text first
-    start: int  # the tokenizer's id that comes before a caption
+    opening: list[int]  # the tokenizer's ids that come before a caption
     full_stop: int
     spellings: list[tuple[int, list[int]]]  # a lexicon word's number, and one way to write it
 

@@ -41,7 +41,7 @@ def load_captioner(folder: ModelFolder, device: torch.device, dtype: torch.dtype
     widths = (len(weights.get(f"bridge.standard_{part}.centre", ())) for part in ("image", "region"))
     with loading(f"language model {spec.name}"):
         model = _language_model(folder, spec, device, dtype)
-        captioner = LanguageCaptioner(spec, model, next(widths), next(widths), pieces.vocabulary, pieces.start)
+        captioner = LanguageCaptioner(spec, model, next(widths), next(widths), pieces.vocabulary, pieces.opening)
         restore(captioner, weights)
     captioner.model.to(dtype)
     return captioner.to(device).eval()

@@ -104,6 +104,8 @@ class LanguageWriter:
             for cuis, similar in zip(cues.concepts, cues.similar, strict=True)
         ]
         state = network.begin(arrange(spec, cues.tokens, cues.objects, texts, network.is_causal))
+        for lead in range(len(self._pieces.opening) - 1):
+            state = network.step(state, np.full(len(state), len(self._pieces.vocabulary) + lead))[1]
         if guide is None:
             return list(map(self._text, decode(network.step, state, None, decoding, spec.most_tokens, cues.seeds)))
         guide = PieceGuide(self._speller, guide)

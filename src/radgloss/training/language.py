@@ -54,6 +54,13 @@ def _spell(tokenizer: Tokenizer, word: str) -> set[tuple[int, ...]]:
     return {tuple(tokenizer.after_a_word(form)) for form in forms}
 
 
+def _opening(config: Any) -> list[int]:
+    """What the decoder was pretrained to read first."""
+    if config.model_type == "bart":
+        return [config.decoder_start_token_id, config.bos_token_id]
+    return [config.decoder_start_token_id] if config.is_encoder_decoder else []
+
+
 def _fit_pieces(
     spec: LanguageSpec, config: Any, folder: Path, words: Sequence[str], sides: list[Side]
 ) -> tuple[Tokenizer, Pieces]:
@@ -88,7 +95,7 @@ def _fit_pieces(
         side.targets = {row: [*run, END][: spec.most_tokens] for row, run in known.items()}
     pieces = Pieces(
         vocabulary=vocabulary,
-        start=config.decoder_start_token_id if config.is_encoder_decoder else colon,
+        opening=_opening(config) or [colon],
         full_stop=number[full_stop],
         spellings=[(word, [number[piece] for piece in run]) for word, run in spellings],
     )
@@ -99,7 +106,7 @@ def _fit_pieces(
 def _build(spec: LanguageSpec, model: Any, pieces: Pieces, train: Side) -> LanguageCaptioner:
     rows = np.linspace(0, len(train.examples) - 1, _SAMPLE_IMAGES).astype(int)
     region_width = train.objects.shape[2] - 5 if spec.objects else 0
-    captioner = LanguageCaptioner(spec, model, train.tokens.shape[2], region_width, pieces.vocabulary, pieces.start)
+    captioner = LanguageCaptioner(spec, model, train.tokens.shape[2], region_width, pieces.vocabulary, pieces.opening)
     captioner.bridge.standard_image.fit(torch.from_numpy(train.tokens[rows]).float().flatten(0, 1))
     if spec.objects and len(found := (objects := torch.from_numpy(train.objects[rows]))[objects[..., -1] > 0]):
         captioner.bridge.standard_region.fit(found[:, :region_width].float())
