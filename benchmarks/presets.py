@@ -15,11 +15,11 @@ BUDGETS = {
     "efficientnet-b0": ["tuning.schedule.epochs=4"],
     "kclipmed-vit": [_SMALL, "tuning.schedule.epochs=4"],
     "kclipmed-swin": [_SMALL, "tuning.schedule.epochs=3"],
-    "efficientnet-b1": ["tuning.schedule.max_steps=50"],
-    "efficientnet-b2": ["tuning.schedule.max_steps=40"],
-    "efficientnet-b3": ["tuning.schedule.max_steps=25"],
-    "vit-b16": [_SMALL, "tuning.schedule.max_steps=25"],
-    "vit-b16-mixed": [_SMALL, "tuning.schedule.max_steps=10"],
+    "efficientnet-b1": ["tuning.schedule.max_steps=30"],
+    "efficientnet-b2": ["tuning.schedule.max_steps=20"],
+    "efficientnet-b3": ["tuning.schedule.max_steps=10"],
+    "vit-b16": ["encoder.size=64", "tuning.schedule.max_steps=15"],
+    "vit-b16-mixed": ["encoder.size=64", "tuning.schedule.max_steps=15"],
 }
 
 
