@@ -98,6 +98,9 @@ def read_raster(file: IO[bytes], least_side: int | None, allow_truncated: bool) 
         return Picture(_deep_colour_pixels(file, image), frame=frames // 2 + 1, frames=frames)
     if least_side:
         image.draft(None, (least_side, least_side))
+    if allow_truncated:
+        image.load_prepare()
+        decoded_so_far = image.im  # Pillow lets go of this when loading fails
     try:
         image.load()
     except OSError as error:
@@ -107,5 +110,5 @@ def read_raster(file: IO[bytes], least_side: int | None, allow_truncated: bool) 
             return Picture(_unterminated_jpeg_pixels(file, allow_truncated))
         if not allow_truncated:
             raise _truncated() from None
-        image.tile = []  # keeps the rows decoded so far
+        image.im, image.tile = decoded_so_far, []
     return Picture(pillow_pixels(image), frame=frames // 2 + 1, frames=frames)

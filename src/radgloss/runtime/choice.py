@@ -19,14 +19,16 @@ def _best_expected_f1(scores: np.ndarray, unlisted: float) -> np.ndarray:
     """The top k, for the k with the highest expected F1.
 
     A chosen concept adds 2 / (k + number of true concepts) when it is true. Given that it is, that number is
-    about 1 plus the sum of the other scores.
+    about 1 plus the sum of the other scores; its variance gives the second-order term.
     """
     likeliest = np.argpartition(-scores, min(_CANDIDATES, scores.shape[1]) - 1)[:, :_CANDIDATES]
     order = np.take_along_axis(likeliest, np.argsort(-np.take_along_axis(scores, likeliest, 1)), 1)
     top = np.take_along_axis(scores, order, 1)
     sizes = np.arange(1, top.shape[1] + 1)
     true_count = scores.sum(1, keepdims=True) + unlisted + 1 - top
-    gains = 2 * top[:, None, :] / (sizes[:, None] + true_count[:, None, :])
+    variance = (scores * (1 - scores)).sum(1, keepdims=True) - top * (1 - top)
+    divisor = sizes[:, None] + true_count[:, None, :]
+    gains = 2 * top[:, None, :] / divisor * (1 + variance[:, None, :] / divisor**2)
     best_size = np.tril(gains).sum(2).argmax(1) + 1
     chosen = np.zeros(scores.shape, bool)
     np.put_along_axis(chosen, order, sizes <= best_size[:, None], 1)

@@ -1,7 +1,7 @@
 """What the model-backed metrics share: loading, precision and batching."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -25,7 +25,16 @@ class Backend:
         self.precision = str(self.dtype).removeprefix("torch.")
 
     def prepare(self, network: Any) -> Any:
-        return network.to(self.device, self.dtype).eval().requires_grad_(False)
+        """Only the matrix products lose precision. Rounding the norms and embeddings too would bias the scores."""
+        for layer in network.float().modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.to(self.dtype)
+        return network.to(self.device).eval().requires_grad_(False)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, self.dtype != torch.float32):
+            yield
 
     def padded(self, rows: Sequence[Sequence[int]], padding: int = 0) -> Tensor:
         return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=padding).to(

@@ -71,7 +71,7 @@ class Matches:
         texts = list(dict.fromkeys(text for pair in pairs if all(pair) for text in pair))
         rows = [self._texts[text].ids for text in texts]
         vectors: dict[str, Tensor] = {}
-        with torch.inference_mode():
+        with self._backend.running():
             for batch in length_batches(rows):
                 states = self._network(
                     **self._backend.inputs([rows[at] for at in batch], self._padding)

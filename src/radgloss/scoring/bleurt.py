@@ -62,7 +62,7 @@ def bleurt(predicted: Sequence[str], references: Sequence[str], model: str, back
     rows = np.flatnonzero([all(pair) for pair in pairs])
     joined = [_joined(*pairs[row], *marks) for row in rows]
     batches = length_batches([tokens for tokens, _ in joined])
-    with torch.inference_mode():
+    with backend.running():
         for batch in track(batches, "BLEURT", len(batches)):
             inputs, segments = (
                 backend.inputs([joined[at][0] for at in batch]),

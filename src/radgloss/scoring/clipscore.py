@@ -39,9 +39,9 @@ def clip_scores(
     batches = zip(
         ordered_map(pixels, batched(images, 32)), batched(predicted, 32), batched(references, 32), strict=True
     )
-    with torch.inference_mode():
+    with backend.running():
         for pictures, mine, theirs in track(batches, "CLIPScore", -(-len(images) // 32)):
-            seen = network.get_image_features(pictures.to(backend.device, backend.dtype)).pooler_output.float()
+            seen = network.get_image_features(pictures.to(backend.device)).pooler_output.float()
             written = embed(mine)
             cosines.append(
                 torch.stack([functional.cosine_similarity(written, other) for other in (seen, embed(theirs))])
