@@ -62,11 +62,12 @@ def row(mini, models, name):
     write_rows(shuffled := models / f"{name}-shuffled.jsonl", swapped, {})
     truth, metrics = mini / "test_captions.csv", ["rouge1", "cider", "bertscore", "modality_right", "invented"]
     [free] = radgloss.evaluate(run, truth, metrics=metrics, models={"bertscore": BERT_MODEL}).summaries
-    [blind] = radgloss.evaluate(shuffled, truth, metrics=["rouge1"]).summaries
+    [blind] = radgloss.evaluate(shuffled, truth, metrics=["rouge1", "modality_right"]).summaries
     grounded = re.search(r"^\| grounded \| (.*) \|$", (folder / "README.md").read_text(), re.M)[1].split(" | ")
-    cells = [with_interval(each["rouge1"], each["details"]["intervals"]["rouge1"]) for each in (free, blind)]
-    cells += [f"{free[metric]:.3f}" for metric in metrics[1:3]] + [f"{free[metric]:.1%}" for metric in metrics[3:]]
-    return f"| `{name}` | {' | '.join([*cells, grounded[0], *grounded[3:]])} |"
+    rouge = with_interval(free["rouge1"], free["details"]["intervals"]["rouge1"])
+    cells = [rouge, f"{free['cider']:.3f}", f"{free['bertscore']:.3f}", f"{free['modality_right']:.0%}"]
+    cells += [f"{free['invented']:.0%}", f"{blind['rouge1']:.3f}; {blind['modality_right']:.0%}"]
+    return f"| `{name}` | {' | '.join(cells)} | {'; '.join([grounded[0], *grounded[3:]])} |"
 
 
 if __name__ == "__main__":

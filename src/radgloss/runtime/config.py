@@ -54,7 +54,7 @@ class Decoding(Settings):
     max_words: int = Field(default=30, ge=2, le=200)
     steer: bool = True  # free captions too follow the word evidence; the compact decoder's always do
     # A word earns evidence_weight * (its probability - break_even), on top of its log-probability.
-    evidence_weight: float = Field(default=14.0, ge=0)
+    evidence_weight: float = Field(default=18.0, ge=0)
     break_even: float = Field(default=0.06, ge=0, le=1)
 
 

@@ -18,7 +18,7 @@ from radgloss.runtime.phrasing import Phrasing
 UNKNOWN = 1
 SPECIAL_WORDS = ("<end>", "<unknown>")
 MOST_USES = 4
-_UNNAMED_MODALITY_COST = 40.0
+_UNNAMED_MODALITY_COST = 70.0
 _NAMING_BONUS = np.float32(8)
 _FOCUS_BONUS = 12.0
 _UNATTESTED_COST = np.float32(40)
