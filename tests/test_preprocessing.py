@@ -64,3 +64,20 @@ def test_the_command_writes_results_and_sheets_but_never_over_inputs(tmp_path):
     assert_close(np.asarray(Image.open(tmp_path / "out/a.png")), enhancement_stages(denoise(DARK))["equalisation"], 0)
     assert Image.open(tmp_path / "out/sheets/a.png").width > 1000
     assert "--overwrite" in run("preprocess", tmp_path / "a.png", "--out", tmp_path / "out").err
+
+
+def test_a_wide_margin_goes_despite_its_text_but_thin_anatomy_stays():
+    body = scene() // 2 + 60
+    framed = np.pad(body, 200)
+    for place in ((4, 14), (4, len(framed) - 6), (framed.shape[1] - 90, 14)):
+        cv2.putText(framed, "ID 004821", place, cv2.FONT_HERSHEY_SIMPLEX, 0.45, 255)
+    assert np.array_equal(apply_steps(framed, ["black-margin"])[0], body)
+
+    under_a_banner = framed.copy()
+    under_a_banner[:60], under_a_banner[60:-30] = 90, 0
+    assert len(apply_steps(under_a_banner, ["black-margin"])[0]) > len(framed) - 10
+
+    vessels = cv2.circle(np.zeros((400, 400), np.uint8), (200, 200), 25, 200, -1)
+    for end in ((10, 10), (390, 10), (10, 390), (390, 390)):
+        cv2.line(vessels, (200, 200), end, 200, 4)
+    assert min(apply_steps(vessels, ["black-margin"])[0].shape) > 370

@@ -9,8 +9,11 @@ _FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
 
 
 def scale_between(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    scaled = (values.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low) if high > low else 0)
-    return np.nan_to_num(scaled, copy=False).clip(0, 255).round().astype(np.uint8)
+    """In place throughout, since a radiograph has millions of pixels. NaN becomes black."""
+    scaled = np.subtract(values, np.float32(low), dtype=np.float32)
+    scaled *= np.float32(255 / (high - low) if high > low else 0)
+    np.fmin(np.fmax(scaled, 0, out=scaled), 255, out=scaled)
+    return np.rint(scaled, out=scaled).astype(np.uint8)
 
 
 def display_range(values: np.ndarray) -> tuple[float, float]:

@@ -8,6 +8,8 @@ import numpy as np
 _WHITE = 235  # leaves room for JPEG ringing
 _BLACK = 16
 _SMALLEST_SIDE = 16
+_WIDE_MARGIN = 0.55  # the most of the area that is left inside one
+_LEAST_IN_BODY = 0.8  # of the lit pixels; thin anatomy, such as vessels, is not text
 
 
 class Box(NamedTuple):
@@ -15,6 +17,10 @@ class Box(NamedTuple):
     top: int
     right: int
     bottom: int
+
+    @property
+    def area(self) -> int:
+        return (self.right - self.left) * (self.bottom - self.top)
 
     def crop(self, pixels: np.ndarray) -> np.ndarray:
         return pixels[self.top : self.bottom, self.left : self.right]
@@ -46,4 +52,13 @@ def inside_white_border(pixels: np.ndarray) -> Box:
 
 
 def inside_black_margin(pixels: np.ndarray) -> Box:
-    return _bounds(cv2.threshold(to_grey(pixels), _BLACK, 1, cv2.THRESH_BINARY)[1])
+    """A wide margin goes even if text is burned into it, so that the anatomy is not left small."""
+    content = cv2.threshold(to_grey(pixels), _BLACK, 1, cv2.THRESH_BINARY)[1]
+    box, lit = _bounds(content), cv2.countNonZero(content)
+    if lit > _WIDE_MARGIN * box.area:
+        return box
+    thicker_than_text = np.ones((max(content.shape) // 64 * 2 + 1,) * 2, np.uint8)
+    body = _bounds(cv2.morphologyEx(content, cv2.MORPH_OPEN, thicker_than_text, borderValue=0))
+    edges_met = sum(own == outer for own, outer in zip(body, box, strict=True))  # a scanner's banner meets three
+    is_wide = body.area < _WIDE_MARGIN * box.area and edges_met < 2
+    return body if is_wide and cv2.countNonZero(body.crop(content)) > _LEAST_IN_BODY * lit else box
