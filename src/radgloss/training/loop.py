@@ -4,14 +4,12 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from radgloss.errors import RadglossError
@@ -20,6 +18,7 @@ from radgloss.hardware import has_fast_bfloat16, keep_freed_memory
 from radgloss.networks.state import restore, trained_state
 from radgloss.progress import log, track
 from radgloss.threads import ordered_map
+from radgloss.training.cpu_kernels import quick_cpu_kernels
 from radgloss.training.presets import Schedule
 from radgloss.training.team import Team
 
@@ -88,8 +87,7 @@ class Trainer:
         mixed = schedule.precision == "mixed" or (schedule.precision == "auto" and gains)
         half = torch.float16 if device.type == "cuda" and not native else torch.bfloat16
         self.autocast = torch.autocast(device.type, half, enabled=mixed)
-        # The CPU's fused attention has a very slow backward pass in bfloat16.
-        self._attention: Any = partial(sdpa_kernel, SDPBackend.MATH) if mixed and device.type == "cpu" else nullcontext
+        self._kernels: Any = quick_cpu_kernels if mixed and device.type == "cpu" else nullcontext
         self.scaler = torch.amp.GradScaler(device.type, enabled=mixed and half == torch.float16)
         self.steps_per_epoch = math.ceil(task.size / schedule.batch_size)
         self.steps = min(schedule.epochs * self.steps_per_epoch, schedule.max_steps or math.inf)
@@ -113,7 +111,7 @@ class Trainer:
     def step(self, batch: Any, share: float, factor: float) -> float:
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak"] * factor
-        with self.autocast, self._attention():
+        with self.autocast, self._kernels():
             loss = self.task.loss(batch) * share
         self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
