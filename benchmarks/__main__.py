@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.timing import Workspace
 
-GROUPS = ("describing", "serving", "scoring", "searching", "preparing", "training", "captioning")
+GROUPS = ("describing", "peers", "scale", "serving", "scoring", "searching", "preparing", "training", "captioning")
 
 parser = argparse.ArgumentParser(description="Times radgloss beside its baselines. Run nothing else meanwhile.")
 parser.add_argument("data", type=Path, help="the folder that holds roco-mini and rocov2-labels")

@@ -1,25 +1,10 @@
 """describe and explain, through the command and through Python."""
 
-import cv2
-import numpy as np
-import pydicom.examples
-
 import radgloss
 from benchmarks import baselines
 from benchmarks.timing import Result, call, command, python
 
 FEW = 784
-
-
-def _ct_slices(folder, count):
-    """pydicom's CT, enlarged to the usual 512 x 512."""
-    dataset = pydicom.dcmread(pydicom.examples.get_path("ct"))
-    stored = cv2.resize(dataset.pixel_array, (512, 512))
-    folder.mkdir()
-    for number in range(count):
-        dataset.set_pixel_data(np.roll(stored, number % 9), "MONOCHROME2", 16)
-        dataset.save_as(folder / f"{number}.dcm")
-    return folder
 
 
 def measure(workspace):
@@ -39,8 +24,9 @@ def measure(workspace):
     yield folder("Concepts", workspace.figures(FEW), FEW, union, "--only", "concepts")
     for mode in ("grounded", "free"):
         yield folder(f"Concepts and {mode} captions", workspace.figures(FEW), FEW, captioner, "--captions", mode)
-    slices = _ct_slices(workspace.scratch / "slices", FEW)
-    yield Result(f"Concepts and captions, {FEW} CT slices", command("describe", slices, "--out", out), images=FEW)
+    for count, width, height in ((FEW, 512, 512), (FEW // 4, 2500, 3000)):
+        timing = command("describe", workspace.dicom(count, width, height), "--out", out)
+        yield Result(f"Concepts and captions, {count} DICOM files of {width} x {height}", timing, images=count)
     if workspace.models:
         members, joined = (
             [workspace.models / name for name in ("efficientnet-b0", "densenet121")],
@@ -50,6 +36,7 @@ def measure(workspace):
             "ensemble", *members, "--data", workspace.data / "roco-mini", "--method=union", "--all", "--out", joined
         )
         yield Result("`ensemble` of two, with its card's scores", timing)
+        command("describe", files[0], "--model", joined)  # compiles the graphs
         yield folder("The paper's union, run by radgloss", workspace.figures(FEW), FEW, union, "--model", joined)
 
     model = radgloss.load()

@@ -45,6 +45,8 @@ def measure(workspace):
         run, truth = files("concepts", count)
         timing = command("evaluate", run, "--truth", truth, "--json", repeats=3 if count == ROWS else 1)
         yield Result(f"`evaluate`, {count:,} concept rows", timing, "scikit-learn row by row", a_row * count)
+        timing = call(lambda run=run, truth=truth: radgloss.evaluate(run, truth).summaries)
+        yield Result("The same in Python", timing, "scikit-learn row by row", a_row * count)
         run, truth = files("captions", count)
         yield Result(f"`evaluate`, {count:,} captions, default metrics", command("evaluate", run, "--truth", truth))
 

@@ -1,14 +1,15 @@
 """Inputs, clocks and the result rows."""
 
-import shutil
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
+
+import cv2
+import pydicom.examples
 
 # A child inherits its parent's peak memory, so commands are started from a small process in between.
 _LAUNCHER = """
@@ -35,13 +36,9 @@ class Result:
     def _shown(self, seconds):
         if self.images:
             return f"{self.images / seconds:.3g} images/s"
-        return (
-            f"{seconds:,.0f} s"
-            if seconds >= 100
-            else f"{seconds:.3g} s"
-            if seconds >= 0.5
-            else f"{seconds * 1000:.3g} ms"
-        )
+        if seconds < 0.5:
+            return f"{seconds * 1000:.3g} ms"
+        return f"{seconds:,.0f} s" if seconds >= 100 else f"{seconds:.3g} s"
 
     def __str__(self):
         memory, baseline, ratio = f"{self.ours.megabytes:,.0f} MB" if self.ours.megabytes else "", "", ""
@@ -88,9 +85,19 @@ class Workspace:
         """The only figures that are stored at full size."""
         return sorted((self.data / "roco-mini/test").iterdir())
 
-    @cache  # noqa: B019
-    def figures(self, count):
-        (folder := self.scratch / f"figures-{count}").mkdir()
-        for number, file in enumerate(islice(cycle(self.originals), count)):
-            shutil.copyfile(file, folder / f"{number}.jpg")
+    def _folder_of(self, name, files, count):
+        if not (folder := self.scratch / f"{name}-{count}").exists():
+            folder.mkdir()
+            for number, file in enumerate(islice(cycle(files), count)):
+                (folder / f"{number}{file.suffix}").symlink_to(file)
         return folder
+
+    def figures(self, count):
+        return self._folder_of("figures", self.originals, count)
+
+    def dicom(self, count, width, height):
+        """pydicom's 16-bit CT, enlarged."""
+        dataset = pydicom.dcmread(pydicom.examples.get_path("ct"))
+        dataset.set_pixel_data(cv2.resize(dataset.pixel_array, (width, height)), "MONOCHROME2", 16)
+        dataset.save_as(file := self.scratch / f"{width}.dcm")
+        return self._folder_of(f"dicom-{width}", [file], count)
