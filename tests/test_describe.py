@@ -183,8 +183,9 @@ def test_on_real_figures(starter, data, tmp_path):
     for mode in ("grounded", "free"):
         run("describe", mini / "test", "--force", "--captions", mode, "--out", tmp_path / "run.jsonl")
         scores[mode] = json.loads(run("evaluate", tmp_path / "run.jsonl", *truth, "--json").out)
-    assert scores["free"]["f1"] > 0.612
-    assert scores["free"]["rouge1"] > 0.18
+    assert scores["free"]["f1"] >= 0.645
+    assert scores["free"]["rouge1"] >= 0.22
+    assert scores["grounded"]["rouge1"] >= 0.19
     assert scores["grounded"]["invented"] <= 0.05
     assert scores["grounded"]["modality_right"] >= 0.9
     assert np.mean([not row["in_domain"] for row in read_jsonl(tmp_path / "run.jsonl")]) <= 0.03

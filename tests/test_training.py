@@ -4,15 +4,18 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.distance import mahalanobis
 from support import CT, MRI, SPOT, TINY_FAST, TINY_VIT, dicom, encoded, phantom, run, scene, write_corpus, write_csv
 
 import radgloss
 from radgloss.corpus.layouts import read_corpus
 from radgloss.images.sources import find_images
-from radgloss.networks.specs import EncoderSpec
+from radgloss.networks.heads import Heads
+from radgloss.networks.specs import EncoderSpec, HeadSpec
 from radgloss.runtime.model import Model
 from radgloss.runtime.torch_engine import TorchEngine
 from radgloss.training import loop
+from radgloss.training.cpu_kernels import quick_cpu_kernels
 from radgloss.training.features import FeatureStore
 from radgloss.training.splits import training_splits
 
@@ -165,3 +168,31 @@ def test_a_concept_is_taught_from_examples(trained, tmp_path):
     assert run(*arguments, tmp_path / "examples").code == 0
     described = radgloss.load(tmp_path / "taught").describe([*map(marked, range(100, 104)), *PICTURES[:4]], force=True)
     assert ["Marker" in [concept.name for concept in each.concepts] for each in described] == [True] * 4 + [False] * 4
+
+
+@pytest.mark.parametrize("share", [0.1, 0.6])
+def test_quick_dropout_drops_its_share_at_every_place_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    values = torch.ones(20_000, 8, requires_grad=True)  # a column for each byte of a draw
+    with quick_cpu_kernels():
+        dropped = torch.nn.Dropout(share)(values)
+        assert torch.equal(torch.nn.Dropout(share).eval()(values), values)
+    dropped.sum().backward()
+    assert (dropped == 0).float().mean(0).tolist() == pytest.approx([share] * 8, abs=0.015)
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)
+    assert torch.equal(values.grad, dropped)
+
+
+def test_the_mahalanobis_distance_counts_against_the_domain():
+    torch.manual_seed(0)
+    train, valid, others = (torch.randn(count, 6) @ torch.ones(6, 6).tril() for count in (500, 100, 5))
+    heads = Heads(HeadSpec(), 6, 0, 0).eval()
+    heads.standardise_like(train)
+    before = heads(others)["domain"]
+    with torch.no_grad():
+        heads.familiarity.fit(heads.standardised(train), heads(valid))
+    covariance = np.cov(heads.standardised(train).T)
+    precision = np.linalg.inv(covariance + 0.3 * covariance.diagonal().mean() * np.eye(6))
+    distances = [mahalanobis(each, np.zeros(6), precision) for each in heads.standardised(others)]
+    lost = (before - heads(others)["domain"]).detach()[:, 0]
+    assert np.corrcoef(lost, np.log(distances))[0, 1] == pytest.approx(1, abs=1e-4)

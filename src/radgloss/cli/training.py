@@ -157,7 +157,7 @@ def teach(
 def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -> None:
     """Show or clear the cache of features and compiled graphs."""
     from radgloss.files import cache_folder
-    from radgloss.training.features import cache_bytes, clear_cache
+    from radgloss.training.cache import cache_bytes, clear_cache
 
     if clear:
         clear_cache()

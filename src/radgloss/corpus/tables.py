@@ -186,7 +186,7 @@ def _jsonl_rows(text: str, path: Path) -> list[Row]:
     return rows
 
 
-def parquet_rows(path: Path) -> list[Row]:
+def _parquet_rows(path: Path) -> list[Row]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -224,7 +224,7 @@ def read_table(path: Path, check_cuis: bool = True) -> Table:
     """Reads CSV with any usual separator, JSONL, Parquet or a zipped submission."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        rows = parquet_rows(path)
+        rows = _parquet_rows(path)
     else:
         text = _zipped_text(path) if suffix == ".zip" else read_text(path)
         rows = _jsonl_rows(text, path) if suffix == ".jsonl" else _text_rows(text, path)

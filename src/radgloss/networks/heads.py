@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from radgloss.networks.familiarity import Familiarity
 from radgloss.networks.specs import HeadSpec
+from radgloss.networks.standardise import Standardise
 
 
 class FeedForward(nn.Sequential):
@@ -106,33 +108,28 @@ _CONCEPT_HEADS = {
 }
 
 
-class Heads(nn.Module):
+class Heads(Standardise):
     """Logits by name. A head with nothing to predict is left out."""
 
-    centre: Tensor
-    spread: Tensor
-
     def __init__(self, spec: HeadSpec, width: int, concepts: int, words: int) -> None:
-        super().__init__()
-        self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("spread", torch.ones(width))
+        super().__init__(width)
         self.reads_raw_features = spec.kind in ("linear", "three-layer", "kclip")
         self.heads = nn.ModuleDict({"domain": _compact(width, 1, HeadSpec(width=64))})
+        self.familiarity = Familiarity(width)
         if concepts:
             self.heads["concepts"] = _CONCEPT_HEADS[spec.kind](width, concepts, spec)
         if words:
             self.heads["words"] = _compact(width, words, HeadSpec())
 
-    def standardise_like(self, features: Tensor) -> None:
-        self.centre.copy_(features.mean(0))
-        spread = features.std(0, correction=0)
-        self.spread.copy_(spread + 0.1 * spread.mean() + 1e-12)
-
     def forward(self, features: Tensor, names: Sequence[str] = ()) -> dict[str, Tensor]:
-        standard = (features - self.centre) / self.spread
+        """With `names`, only those heads run, and the domain logit is its head's alone."""
+        standard = self.standardised(features)
         outputs = {
             name: head(features if name == "concepts" and self.reads_raw_features else standard)
             for name, head in self.heads.items()
             if name in names or not names
         }
-        return outputs | {"embedding": standard}
+        outputs["embedding"] = standard
+        if not names:
+            outputs["domain"] = outputs["domain"] + self.familiarity(outputs)
+        return outputs

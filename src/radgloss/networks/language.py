@@ -11,24 +11,7 @@ from torch.nn import functional
 from radgloss.errors import UsageError
 from radgloss.networks.qformer import QFormer
 from radgloss.networks.specs import LanguageSpec
-
-
-class Standardise(nn.Module):
-    centre: Tensor
-    spread: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("spread", torch.ones(width))
-
-    def fit(self, vectors: Tensor) -> None:
-        spread = vectors.std(0, correction=0)
-        self.centre.copy_(vectors.mean(0))
-        self.spread.copy_(spread + 0.1 * spread.mean() + 1e-6)
-
-    def forward(self, vectors: Tensor) -> Tensor:
-        return (vectors - self.centre) / self.spread
+from radgloss.networks.standardise import Standardise
 
 
 class Bridge(nn.Module):
@@ -48,10 +31,11 @@ class Bridge(nn.Module):
             self.region, self.box = nn.Linear(region_width, width), nn.Linear(4, width)
 
     def forward(self, tokens: Tensor, objects: Tensor | None) -> Tensor:
-        tokens = self.standard_image(tokens)
+        tokens = self.standard_image.standardised(tokens)
         parts = [self.image(self.qformer(tokens) if self.qformer else tokens)]
         if objects is not None:
-            parts.append(self.region(self.standard_region(objects[..., :-4])) + self.box(objects[..., -4:]))
+            regions = self.standard_region.standardised(objects[..., :-4])
+            parts.append(self.region(regions) + self.box(objects[..., -4:]))
         return torch.cat(parts, 1).float() * self.scale
 
 

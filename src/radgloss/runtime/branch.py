@@ -9,6 +9,9 @@ import numpy as np
 from radgloss.images.preprocessing import prepare
 from radgloss.runtime.config import BranchConfig, Calibration
 from radgloss.runtime.graphs import Engine, Graph
+from radgloss.threads import batched
+
+_CPU_BATCH_SIZE = 4  # more overflow the processor's cache, and run more slowly
 
 
 def probabilities(logits: np.ndarray, calibration: Calibration | None = None) -> np.ndarray:
@@ -46,7 +49,9 @@ class Branch:
         return prepare(pixels, self.config.encoder.steps, self.config.encoder.size)
 
     def read(self, squares: Sequence[np.ndarray]) -> Reading:
-        return self.read_features(**self.encoder(pixels=np.stack(squares)))
+        size = _CPU_BATCH_SIZE if self._engine.device == "cpu" else len(squares)
+        parts = [self.encoder(pixels=np.stack(own)) for own in batched(squares, size)]
+        return self.read_features(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
     def read_features(self, features: np.ndarray, tokens: np.ndarray | None = None) -> Reading:
         outputs, nothing = self.heads(features=features), np.zeros((len(features), 0), np.float32)

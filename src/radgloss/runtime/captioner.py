@@ -16,6 +16,7 @@ from radgloss.runtime.folder import ModelFolder
 from radgloss.runtime.graphs import Engine, OnnxEngine
 from radgloss.runtime.objects import Detected, ObjectSource, VinVL
 from radgloss.runtime.options import Options
+from radgloss.runtime.structures import Structures
 from radgloss.runtime.writers import CompactInputs, CompactWriter, Cues, LanguageNetwork, LanguageWriter, Writer
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Captioner:
         self.config, self._folder, self._engine = folder.config.captioner, folder, engine
         lexicon = Lexicon.model_validate_json(folder.file(LEXICON).read_bytes())
         self._words, self._table = lexicon.words, WordTable(lexicon)
+        self._structures = Structures(list(self._table.number))
         branch = next(each for each in folder.config.branches if each.name == self.config.branch)
         self._cuis = branch.cuis if self.config.concepts else []
         self._vinvl: dict[tuple[str, ...], VinVL] = {}
@@ -109,12 +111,16 @@ class Captioner:
     ) -> list[str]:
         """One caption an image. A steered one agrees with its modality and the concepts that are shown beside it."""
         config, grounded, guide = self.config, options.captions == "grounded", None
+        evidence, favoured = probabilities(reading.word_logits, config.calibration), self._words_of(options.focus)
         if grounded or options.focus or config.decoding.steer or config.language is None:
-            evidence = probabilities(reading.word_logits, config.calibration)
-            guide = EvidenceGuide(self._table, config, evidence, modalities, grounded, self._words_of(options.focus))
+            guide = EvidenceGuide(self._table, config, evidence, modalities, grounded, favoured)
         known = set(self._cuis)
         read = [[cui for cui in dict.fromkeys([options.focus or "", *own]) if cui in known] for own in concepts]
         similar = self._recall.captions_near(reading.embedding, config.neighbours) if self._recall else [[]] * len(read)
         cues = Cues(reading.embedding, reading.tokens, objects, read, similar, options.prompt, seeds)
         method = "beam" if grounded else options.decoding or config.decoding.method
-        return self._writer.write(cues, guide, config.decoding.model_copy(update={"method": method}))
+        captions = self._writer.write(cues, guide, config.decoding.model_copy(update={"method": method}))
+        if not grounded:
+            return captions
+        pairs, bar = zip(captions, self._table.by_use(evidence)[:, 0], strict=True), config.grounding.structure_bar
+        return [self._structures.added_to(caption, chance, bar, favoured) for caption, chance in pairs]

@@ -61,9 +61,11 @@ class Decoding(Settings):
 class Grounding(Settings):
     """The probability that a word needs to appear in a grounded caption."""
 
-    setting_bar: float = 0.1  # modality, plane, contrast, anatomy
+    setting_bar: float = 0.1  # modality, plane, contrast, region
+    structure_bar: float = 0.2  # an organ or a bone, summed over its words
     claim_bar: float = 1.0  # everything else
-    word_bonus: float = 2.0  # what clears its bar is worth saying
+    aspect_shares: dict[str, float] = {}  # the least that a value must hold of its aspect's probability
+    word_bonus: float = 3.0  # what clears its bar is worth saying
 
 
 class CaptionerConfig(Settings):

@@ -11,6 +11,7 @@ import numpy as np
 from radgloss.corpus.vocabulary import named_modality
 from radgloss.corpus.words import FUNCTION_WORDS, NEUTRAL_WORDS, REPORTING_VERBS, opening_sentence, tokens
 from radgloss.networks.specs import Settings
+from radgloss.runtime.aspects import Aspects
 from radgloss.runtime.config import CaptionerConfig
 from radgloss.runtime.decoding import END
 from radgloss.runtime.phrasing import Phrasing
@@ -54,6 +55,8 @@ class WordTable:
         kinds = np.where(self.is_claim, UNKNOWN, np.arange(len(words)))
         kinds[END], kinds[self.verbs] = END, self.verbs[:1]
         self.phrasing = Phrasing(kinds, lexicon.runs)
+        self.aspects = Aspects(words)
+        self.is_of, self.is_article = np.isin(words, ["of"]), np.isin(words, ["a", "an", "the"])
         self.opening, self.closing = self.number.get("(", UNKNOWN), self.number.get(")", UNKNOWN)
 
     def numbers(self, caption: str) -> list[int]:
@@ -76,8 +79,10 @@ class EvidenceGuide:
         grounded: bool,
         favoured: Sequence[int] = (),
     ) -> None:
-        self._table = table
+        self._table, self._grounded = table, grounded
         chance = table.by_use(evidence)
+        if grounded:
+            chance[:, 0] = table.aspects.settle(chance[:, 0], config.grounding.aspect_shares)
         shown = np.array([modality or "" for modality in modalities])[:, None]
         self._names_modality = (table.modality == shown) & (shown != "")
         names_another = (table.modality != "") & (table.modality != shown) & (shown != "")
@@ -85,14 +90,14 @@ class EvidenceGuide:
         allowed = np.zeros(chance.shape, bool)
         allowed[:, 0] = ~names_another
         allowed[:, 1:MOST_USES] = table.is_function
-        # A DICOM header can state a modality that the pixels gave no words for.
-        is_likely = chance[:, 0] >= config.grounding.setting_bar
-        self._unlikely_names = self._names_modality & ~(is_likely & self._names_modality).any(1, keepdims=True)
         if grounded:
+            is_likely = chance[:, 0] >= config.grounding.setting_bar
+            # A DICOM header can state a modality that the pixels gave no words for.
+            unlikely_names = self._names_modality & ~(is_likely & self._names_modality).any(1, keepdims=True)
             supported = table.is_claim & (chance[:, 0] >= config.grounding.claim_bar) & ~names_another
             supported |= table.is_verb & supported.any(1, keepdims=True)
             supported |= (table.is_setting | self._names_modality) & is_likely
-            allowed[:, 0] &= supported | table.is_neutral | self._unlikely_names
+            allowed[:, 0] &= supported | table.is_neutral | unlikely_names
             allowed[:, :, table.opening] = False
         allowed[:, :, UNKNOWN] = False
 
@@ -109,10 +114,15 @@ class EvidenceGuide:
         np.put_along_axis(bonus, sequences, self._bonus[images[:, None], uses, sequences], 1)
         named = np.logical_or.accumulate(self._names_modality[images[:, None], sequences], 1)
         bonus[named.any(1), END] = 0
-        bonus += _NAMING_BONUS * (self._unlikely_names[images] & ~named.any(1, keepdims=True))
+        bonus += _NAMING_BONUS * (self._names_modality[images] & ~named.any(1, keepdims=True))
         # Otherwise the bonus buys synonyms: "CT of the chest in computed tomography".
         moved_on = (named & table.is_function[sequences] & ~table.is_punctuation[sequences]).any(1)
         bonus[np.ix_(moved_on, table.modality_words)] = -np.inf
+
+        if self._grounded and sequences.shape[1]:
+            bonus[table.aspects.already_stated(sequences)] = -np.inf
+            after_of = table.is_of[sequences[:, -2:]].any(1) & (table.is_of | table.is_article)[sequences[:, -1]]
+            bonus[np.ix_(after_of & named.any(1), table.aspects.is_technique)] = -np.inf  # "MRI of the axial view"
 
         attested = table.phrasing.attested(sequences)
         attested[:, END] |= attested[:, table.verbs].any(1)  # a caption may stop where a finding would begin

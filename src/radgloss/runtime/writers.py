@@ -36,6 +36,11 @@ class Writer(Protocol):
     def write(self, cues: Cues, guide: Guide | None, decoding: Decoding) -> list[str]: ...
 
 
+def _caption(words: Sequence[str], numbers: Sequence[int], cut_short: bool) -> str:
+    caption = sentence([words[number] for number in numbers])
+    return whole_sentences(caption[:-1], cut_short) if cut_short else caption
+
+
 class CompactInputs:
     """The compact decoder's second input: concepts, words of similar captions, and whether there is an image."""
 
@@ -65,11 +70,7 @@ class CompactWriter:
     def write(self, cues: Cues, guide: Guide | None, decoding: Decoding) -> list[str]:
         state = self._context_graph(embedding=cues.embedding, concepts=self._inputs(cues.concepts, cues.similar))
         sequences = decode(self._step, state["state"], guide, decoding, decoding.max_words + 1, cues.seeds)
-        captions = (sentence([self._words[token] for token in tokens]) for tokens in sequences)
-        return [
-            caption if len(tokens) <= decoding.max_words else whole_sentences(caption[:-1], cut_short=True)
-            for caption, tokens in zip(captions, sequences, strict=True)
-        ]
+        return [_caption(self._words, tokens, len(tokens) > decoding.max_words) for tokens in sequences]
 
 
 class LanguageNetwork(Protocol):
@@ -110,8 +111,4 @@ class LanguageWriter:
             return list(map(self._text, decode(network.step, state, None, decoding, spec.most_tokens, cues.seeds)))
         guide = PieceGuide(self._speller, guide)
         sequences = decode(self._one_sentence_step, state, guide, decoding, spec.most_tokens, cues.seeds)
-        captions = (sentence([self._words[word] for word in self._speller.words(tokens)]) for tokens in sequences)
-        return [
-            caption if len(tokens) < spec.most_tokens else whole_sentences(caption[:-1], cut_short=True)
-            for caption, tokens in zip(captions, sequences, strict=True)
-        ]
+        return [_caption(self._words, self._speller.words(run), len(run) >= spec.most_tokens) for run in sequences]

@@ -52,6 +52,8 @@ def damaged(folder: Path, cause: object) -> InputError:
 
 
 def _matrix(blobs: Sequence[bytes]) -> np.ndarray:
+    if not blobs:
+        return np.zeros((0, 1), np.float32)
     return np.frombuffer(b"".join(blobs), np.float16).reshape(len(blobs), -1).astype(np.float32)
 
 
@@ -92,9 +94,7 @@ class Records:
     def matrix(self, column: str, condition: str = "1", *values: object) -> tuple[np.ndarray, np.ndarray]:
         """Item numbers, and their vectors or signatures."""
         found = self.query(f"SELECT number, {column} FROM items WHERE {condition}", *values)
-        return np.array([number for number, _ in found], np.int64), _matrix(
-            [blob for _, blob in found]
-        ) if found else np.zeros((0, 1))
+        return np.array([number for number, _ in found], np.int64), _matrix([blob for _, blob in found])
 
     def vector_batches(self, size: int = 20_000) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         last = 0

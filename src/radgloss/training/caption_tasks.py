@@ -14,6 +14,7 @@ from radgloss.networks.decoder import CompactDecoder
 from radgloss.networks.language import LanguageCaptioner
 from radgloss.networks.qformer import FirstStage
 from radgloss.networks.specs import LanguageSpec
+from radgloss.networks.standardise import Standardise
 from radgloss.runtime.decoding import END
 from radgloss.runtime.prefix import Tokenizer, arrange, briefing
 from radgloss.runtime.writers import CompactInputs
@@ -128,9 +129,9 @@ class LanguageTask(_CaptionTask):
 class FirstStageTask(_CaptionTask):
     label = "Q-Former"
 
-    def __init__(self, stage: FirstStage, standardise: nn.Module, train: Side, valid: Side) -> None:
+    def __init__(self, stage: FirstStage, standardise: Standardise, train: Side, valid: Side) -> None:
         super().__init__(train, valid, {})
-        self.module, self._standardise = stage, standardise
+        self.module, self._standardise = stage, standardise.standardised
 
     def plans(self, size: int, random: np.random.Generator) -> list[np.ndarray]:
         return [np.array(rows) for rows in batched(random.permutation(list(self.sides["train"].targets)), size)]

@@ -1,13 +1,11 @@
 """Encoder features, cached on disk by the bytes of the image, the preprocessing and the encoder."""
 
 import math
-import os
 import shutil
 import tempfile
 import uuid
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,9 +19,10 @@ from radgloss.images.preprocessing import prepare
 from radgloss.images.reader import read_image
 from radgloss.images.sources import Source
 from radgloss.networks.specs import EncoderSpec
-from radgloss.progress import log, track
+from radgloss.progress import track
 from radgloss.runtime.graphs import Graph
 from radgloss.threads import batched, ordered_map
+from radgloss.training.cache import make_room
 
 if TYPE_CHECKING:
     from radgloss.training.team import Team
@@ -31,37 +30,6 @@ if TYPE_CHECKING:
 Features = dict[str, np.ndarray]
 _SHARD_IMAGES = 512
 _BATCH_SIZE = 16
-
-
-def _cap_bytes() -> float:
-    return float(os.environ.get("RADGLOSS_CACHE_GB", 10)) * 1e9
-
-
-def _cached_files() -> list[Path]:
-    return [file for part in ("features", "graphs") for file in (cache_folder() / part).rglob("*") if file.is_file()]
-
-
-def cache_bytes() -> int:
-    return sum(file.stat().st_size for file in _cached_files())
-
-
-def clear_cache() -> None:
-    for part in ("features", "graphs"):
-        shutil.rmtree(cache_folder() / part, ignore_errors=True)
-
-
-def _make_room(needed: int) -> bool:
-    """Drops the files unused for longest. False if `needed` alone is over the cap."""
-    if needed > _cap_bytes():
-        log.warning("Not caching %.1f GB of features: RADGLOSS_CACHE_GB allows %.1f", needed / 1e9, _cap_bytes() / 1e9)
-        return False
-    excess = cache_bytes() + needed - _cap_bytes()
-    for file in sorted(_cached_files(), key=lambda file: file.stat().st_mtime):
-        if excess <= 0:
-            break
-        excess -= file.stat().st_size
-        file.unlink()
-    return True
 
 
 def disk_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -99,7 +67,7 @@ class FeatureStore:
         return self._run(np.stack([prepare(read_image(source).pixels, spec.steps, spec.size) for source in sources]))
 
     def _new_shards(self, sources: dict[str, Source]) -> Iterator[tuple[list[str], Features]]:
-        keep = _make_room(len(sources) * sum(each.nbytes for each in self._blank.values()))
+        keep = make_room(len(sources) * sum(each.nbytes for each in self._blank.values()))
         batches = ordered_map(self._encode, batched(sources.values(), _BATCH_SIZE))
         batches = track(batches, "Encoding images", -(-len(sources) // _BATCH_SIZE))
         for blocks, digests in zip(

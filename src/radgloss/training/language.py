@@ -107,9 +107,9 @@ def _build(spec: LanguageSpec, model: Any, pieces: Pieces, train: Side) -> Langu
     rows = np.linspace(0, len(train.examples) - 1, _SAMPLE_IMAGES).astype(int)
     region_width = train.objects.shape[2] - 5 if spec.objects else 0
     captioner = LanguageCaptioner(spec, model, train.tokens.shape[2], region_width, pieces.vocabulary, pieces.opening)
-    captioner.bridge.standard_image.fit(torch.from_numpy(train.tokens[rows]).float().flatten(0, 1))
+    captioner.bridge.standard_image.standardise_like(torch.from_numpy(train.tokens[rows]).float().flatten(0, 1))
     if spec.objects and len(found := (objects := torch.from_numpy(train.objects[rows]))[objects[..., -1] > 0]):
-        captioner.bridge.standard_region.fit(found[:, :region_width].float())
+        captioner.bridge.standard_region.standardise_like(found[:, :region_width].float())
     return captioner
 
 

@@ -77,7 +77,8 @@ def train(
 
     from radgloss.linking.linker import concept_names
     from radgloss.training.captioning import fit_captioner
-    from radgloss.training.card import write_card, write_curves
+    from radgloss.training.card import write_card
+    from radgloss.training.curves import write_curves
     from radgloss.training.language import check_language
     from radgloss.training.off_topic import off_topic_images
     from radgloss.training.splits import training_splits

@@ -84,5 +84,5 @@ def fit_decision(
 
 
 def fit_domain_threshold(valid_logits: np.ndarray) -> float:
-    """Turns away at most 1.5% of the valid images, and none that the head is fairly sure of."""
-    return float(min(np.quantile(valid_logits, 0.015, method="lower") - 1e-3, 4.0))
+    """Turns away at most 2% of the valid images, and none that the head is fairly sure of."""
+    return float(min(np.quantile(valid_logits, 0.02, method="lower") - 1e-3, 4.0))

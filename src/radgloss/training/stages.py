@@ -147,12 +147,19 @@ class TrainingRun:
             rows = np.flatnonzero(labels.known)
             columns = [torch.from_numpy(labels.rows[row]).long() for row in rows]
             padded = torch.nn.utils.rnn.pad_sequence(columns, batch_first=True, padding_value=labels.width)
-            head.remember((train[rows] - self.heads.centre) / self.heads.spread, padded)
+            head.remember(self.heads.standardised(train[rows]), padded)
             self._fitted = ["concepts"]
         if names := [name for name in self.heads.heads if name not in self._fitted]:
             task = CachedFeatureTask(self.heads.to(self.device), names, self.targets, self.preset, self.features)
             self.fit(task, self.preset.schedule.for_corpus(len(self.splits.train)), self.preset.int8)
         self.heads.cpu().eval()
+        with torch.no_grad():
+            self.heads.familiarity.fit(self.heads.standardised(train), self._valid_outputs())
+
+    @torch.no_grad()
+    def _valid_outputs(self) -> dict[str, torch.Tensor]:
+        parts = [self.heads(batch) for batch in torch.from_numpy(self.features["valid"]).split(1024)]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def outputs(self, side: str, name: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         with torch.no_grad():
@@ -179,6 +186,6 @@ class TrainingRun:
             cuis=self.cuis,
             calibration=calibration,
             rule=rule,
-            domain_threshold=fit_domain_threshold(self.outputs("valid", "domain")),
+            domain_threshold=fit_domain_threshold(self._valid_outputs()["domain"].numpy()),
             reduced_precision=reduced_precision,
         )
