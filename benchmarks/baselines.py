@@ -16,6 +16,7 @@ from benchmarks.timing import call
 
 BATCH = 16
 CONCEPTS = 1200
+STEPS = 7  # of training, whose median is taken; the first few are slow on both sides
 
 
 def load(files, size):
@@ -107,4 +108,4 @@ def training_seconds(name, size, files):
         nn.functional.binary_cross_entropy_with_logits(network(load(files, size)), truth).backward()
         optimiser.step()
 
-    return call(step, repeats=3).seconds / len(files)
+    return call(step, repeats=STEPS).seconds / len(files)

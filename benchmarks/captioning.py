@@ -29,11 +29,11 @@ def _endless_corpus(workspace):
 def measure(workspace):
     files, model = tuple(workspace.originals[:16]), workspace.scratch / "bart"
     changes = [f"--set=captioner.language.{change}" for change in _CHANGES]
-    changes += ["--set=captioner.schedule.epochs=1", "--set=encoder.steps=[]"]
+    changes += ["--set=captioner.schedule.epochs=2", "--set=encoder.steps=[]"]
     command("train", _endless_corpus(workspace), "--preset", "vd-biobart", *changes, "--out", model)
-    epoch = Timing(json.loads((model / "training.json").read_text())["curves"]["Captioner"][0]["seconds"])
+    epoch = Timing(json.loads((model / "training.json").read_text())["curves"]["Captioner"][-1]["seconds"])
     plain = baselines.captioner_training_seconds(files) * TRAINED
-    yield Result("An epoch of the paper's captioner, on cached tokens", epoch, "plain PyTorch", plain, TRAINED)
+    yield Result("The second epoch of the paper's captioner, on cached tokens", epoch, "plain PyTorch", plain, TRAINED)
 
     options = "--model", model, "--captions", "free", "--force", "--out", workspace.scratch / "out.jsonl"
     timing, plain = command("describe", workspace.figures(DESCRIBED), *options), baselines.captioner_seconds(files)

@@ -23,7 +23,7 @@ def _step_seconds(preset, examples, scratch):
     trainer = Trainer(task, preset.tuning.schedule, run.team, 0)
     batches = trainer.batches(0)
     task.module.train()
-    return call(lambda: trainer.step(*next(batches), 1), repeats=3)
+    return call(lambda: trainer.step(*next(batches), 1), repeats=baselines.STEPS)
 
 
 def _at_full_size(root):
@@ -51,7 +51,7 @@ def measure(workspace):
         network = preset.encoder.name.removeprefix("timm/").partition(".")[0]
         plain[name] = baselines.training_seconds(network, preset.encoder.size, files)
     for name, preset in presets.items():
-        timing = _step_seconds(preset, train[: 3 * BATCH], workspace.scratch)
+        timing = _step_seconds(preset, train[: baselines.STEPS * BATCH], workspace.scratch)
         yield Result(f"A fine-tuning step of `{name}`", timing, "plain PyTorch", plain[name] * BATCH, BATCH)
 
     timing = command("train", mini, "--only", "concepts", "--out", model)

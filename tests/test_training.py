@@ -15,7 +15,7 @@ from radgloss.networks.specs import EncoderSpec, HeadSpec
 from radgloss.runtime.model import Model
 from radgloss.runtime.torch_engine import TorchEngine
 from radgloss.training import loop
-from radgloss.training.cpu_kernels import quick_cpu_kernels
+from radgloss.training.cpu_kernels import QuickCpuKernels
 from radgloss.training.features import FeatureStore
 from radgloss.training.splits import training_splits
 
@@ -174,7 +174,7 @@ def test_a_concept_is_taught_from_examples(trained, tmp_path):
 def test_quick_dropout_drops_its_share_at_every_place_and_keeps_the_mean(share):
     torch.manual_seed(0)
     values = torch.ones(20_000, 8, requires_grad=True)  # a column for each byte of a draw
-    with quick_cpu_kernels():
+    with QuickCpuKernels():
         dropped = torch.nn.Dropout(share)(values)
         assert torch.equal(torch.nn.Dropout(share).eval()(values), values)
     dropped.sum().backward()
@@ -196,3 +196,18 @@ def test_the_mahalanobis_distance_counts_against_the_domain():
     distances = [mahalanobis(each, np.zeros(6), precision) for each in heads.standardised(others)]
     lost = (before - heads(others)["domain"]).detach()[:, 0]
     assert np.corrcoef(lost, np.log(distances))[0, 1] == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["plain", "causal", "boolean", "additive", "grouped"])
+def test_quick_attention_equals_torch_s(kind):
+    torch.manual_seed(0)
+    query, (key, value) = torch.randn(2, 4, 5, 8), torch.randn(2, 2, 2 if kind == "grouped" else 4, 5, 8)
+    options = {
+        "causal": {"is_causal": True},
+        "boolean": {"attn_mask": (torch.rand(2, 1, 5, 5) < 0.5) | torch.eye(5, dtype=torch.bool)},
+        "additive": {"attn_mask": torch.randn(5, 5), "scale": 1.0},
+        "grouped": {"enable_gqa": True},
+    }.get(kind, {})
+    with QuickCpuKernels():
+        quick = torch.nn.functional.scaled_dot_product_attention(query, key, value, **options)
+    torch.testing.assert_close(quick, torch.nn.functional.scaled_dot_product_attention(query, key, value, **options))

@@ -22,7 +22,7 @@ class Case:
 
     @classmethod
     def single(cls, source: Source) -> "Case":
-        return cls(source, (source,), (source,))
+        return cls(source, alone := (source,), alone)
 
     def stamp(self) -> str:
         """Changes when any of its files does, without reading them."""

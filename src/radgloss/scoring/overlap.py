@@ -2,8 +2,9 @@
 
 import re
 import string
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -32,12 +33,16 @@ class _Counts(NamedTuple):
 class _Pairs:
     """Predictions and references as one array of word numbers."""
 
-    def __init__(self, predicted: Sequence[Sequence[object]], references: Sequence[Sequence[object]]) -> None:
-        self.size = len(predicted)
-        lengths = np.fromiter(map(len, chain(predicted, references)), int)
-        self.predicted_length, self.reference_length = lengths[: self.size], lengths[self.size :]
+    def __init__(
+        self, predicted: Sequence[str], references: Sequence[str], split: Callable[[str], Sequence[object]] = str.split
+    ) -> None:
         numbers: defaultdict[object, int] = defaultdict(count().__next__)
-        self._words = np.fromiter(map(numbers.__getitem__, chain(*predicted, *references)), np.int64)
+        number_of, words, ends = numbers.__getitem__, array("q"), [0]
+        for text in chain(predicted, references):  # no caption's words are kept, which spares the garbage collector
+            words.extend(map(number_of, split(text)))
+            ends.append(len(words))
+        self.size, self._words, lengths = len(predicted), np.frombuffer(words, np.int64), np.diff(ends)
+        self.predicted_length, self.reference_length = lengths[: self.size], lengths[self.size :]
         self._captions = np.repeat(np.arange(2 * self.size), lengths)
         self._base = len(self._words) + 1
 
@@ -57,8 +62,10 @@ class _Pairs:
             )
 
     def shared(self, mine: _Counts, theirs: _Counts) -> tuple[np.ndarray, np.ndarray]:
-        keys = (side.caption * self._base + side.gram for side in (mine, theirs))
-        return np.intersect1d(*keys, assume_unique=True, return_indices=True)[1:]  # type: ignore[call-overload]
+        my_keys, their_keys = (side.caption * self._base + side.gram for side in (mine, theirs))  # both sorted
+        places = np.searchsorted(their_keys, my_keys)
+        found = np.flatnonzero(np.append(their_keys, -1)[places] == my_keys)
+        return found, places[found]
 
     def summed(self, captions: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.bincount(captions, values, self.size)
@@ -75,23 +82,21 @@ def both_empty(predicted: Sequence[str], references: Sequence[str]) -> np.ndarra
 
 def rouge1(predicted: Sequence[str], references: Sequence[str]) -> np.ndarray:
     """F-measure as `rouge-score` computes it, without stemming. All metrics here take cleaned text."""
-    pairs = _Pairs(
-        *([text.encode().translate(_ROUGE_WORDS).split() for text in side] for side in (predicted, references))
-    )
+    pairs = _Pairs(predicted, references, lambda text: text.encode().translate(_ROUGE_WORDS).split())
     scores = 2 * pairs.shared_words() / (pairs.predicted_length + pairs.reference_length).clip(1)
     return np.where(both_empty(predicted, references), 1.0, scores)
 
 
 def bleu1(predicted: Sequence[str], references: Sequence[str]) -> np.ndarray:
     """NLTK's sentence BLEU on single words, without smoothing."""
-    pairs = _Pairs(*([text.split() for text in side] for side in (predicted, references)))
+    pairs = _Pairs(predicted, references)
     length = pairs.predicted_length.clip(1)
     return pairs.shared_words() / length * np.exp(np.minimum(0, 1 - pairs.reference_length / length))
 
 
 def cider(predicted: Sequence[str], references: Sequence[str]) -> np.ndarray:
     """CIDEr-D as `pycocoevalcap` computes it, with document frequencies from the references."""
-    pairs = _Pairs(*([text.split() for text in side] for side in (predicted, references)))
+    pairs = _Pairs(predicted, references)
     total = np.zeros(pairs.size)
     for mine, theirs in pairs.ngram_counts(4):
         documents = np.bincount(theirs.gram, minlength=mine.gram.max(initial=0) + 1)

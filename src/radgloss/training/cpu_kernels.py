@@ -1,14 +1,13 @@
 """Quicker forms of the two operations that hold back bfloat16 training on a CPU."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
+
+_MASKED = -1e9
 
 
 def _dropout(values: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -20,18 +19,32 @@ def _dropout(values: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return values * kept.to(values.dtype).mul_(256 / (256 - dropped))
 
 
-class _QuickDropout(TorchFunctionMode):
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """torch's fused attention has a very slow backward pass, and its plain one widens everything to float32."""
+    if enable_gqa:
+        key, value = (part.repeat_interleave(query.shape[-3] // part.shape[-3], -3) for part in (key, value))
+    scores = query * (scale or query.shape[-1] ** -0.5) @ key.mT
+    if is_causal:
+        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if attn_mask is not None:
+        # Finite, so that a row of padding, which may attend to nothing, does not become NaN.
+        penalty = ~attn_mask * _MASKED if attn_mask.dtype == torch.bool else attn_mask.clamp(min=_MASKED)
+        scores = scores + penalty.to(scores.dtype)
+    return _dropout(scores.softmax(-1), dropout_p) @ value
+
+
+class QuickCpuKernels(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return (_dropout if func is functional.dropout else func)(*args, **(kwargs or {}))
+        return _REPLACED.get(func, func)(*args, **(kwargs or {}))
 
 
-@contextmanager
-def quick_cpu_kernels() -> Iterator[None]:
-    """Fused attention has a very slow backward pass. The plain one is kept from widening its inputs to float32."""
-    stayed_narrow = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()  # it governs the CPU too
-    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
-    try:
-        with sdpa_kernel(SDPBackend.MATH), _QuickDropout():
-            yield
-    finally:
-        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(stayed_narrow)
+_REPLACED: dict[Any, Any] = {functional.dropout: _dropout, functional.scaled_dot_product_attention: _attention}

@@ -18,7 +18,7 @@ from radgloss.hardware import has_fast_bfloat16, keep_freed_memory
 from radgloss.networks.state import restore, trained_state
 from radgloss.progress import log, track
 from radgloss.threads import ordered_map
-from radgloss.training.cpu_kernels import quick_cpu_kernels
+from radgloss.training.cpu_kernels import QuickCpuKernels
 from radgloss.training.presets import Schedule
 from radgloss.training.team import Team
 
@@ -87,7 +87,7 @@ class Trainer:
         mixed = schedule.precision == "mixed" or (schedule.precision == "auto" and gains)
         half = torch.float16 if device.type == "cuda" and not native else torch.bfloat16
         self.autocast = torch.autocast(device.type, half, enabled=mixed)
-        self._kernels: Any = quick_cpu_kernels if mixed and device.type == "cpu" else nullcontext
+        self._kernels: Any = QuickCpuKernels if mixed and device.type == "cpu" else nullcontext
         self.scaler = torch.amp.GradScaler(device.type, enabled=mixed and half == torch.float16)
         self.steps_per_epoch = math.ceil(task.size / schedule.batch_size)
         self.steps = min(schedule.epochs * self.steps_per_epoch, schedule.max_steps or math.inf)
