@@ -19,6 +19,10 @@ def test_synonyms_win_together_and_a_close_call_is_left_out():
     assert Aspects(WORDS).settle(chance, {"plane": 0.6})[0, -2:] == pytest.approx([0, 0])
 
 
+def test_a_femoral_head_does_not_become_the_region():
+    assert Aspects(["head", "hip"]).settle(np.float32([[0.3, 0.2]]), {})[0] == pytest.approx([0, 0.2])
+
+
 def test_an_aspect_that_the_model_only_guesses_gets_a_bar_above_its_guesses():
     table = WordTable(Lexicon(words=[*SPECIAL_WORDS, *WORDS], evidence=WORDS, settings=WORDS))
     evidence = np.tile(np.float32([0.9, 0.4, 0, 0.2, 0.4, 0.2]), (100, 1))

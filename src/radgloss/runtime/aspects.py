@@ -6,13 +6,14 @@ import numpy as np
 
 # Commas separate an aspect's values, and spaces a value's words.
 _VALUES = {
-    "region": "brain head skull cranial, sinuses, neck, chest thorax, cardiac, breast, abdomen abdominal, spine, "
+    "region": "brain skull cranial, sinuses, neck, chest thorax, cardiac, breast, abdomen abdominal, spine, "
     "pelvis pelvic hip, shoulder, elbow, forearm wrist hand, thigh, knee, leg, ankle foot",
     "plane": "axial transverse, sagittal, coronal",
     "projection": "anteroposterior ap posteroanterior pa frontal, lateral, oblique",
     "weighting": "t1-weighted t1 t1w, t2-weighted t2 t2w, flair",
     "approach": "transthoracic, transesophageal, transvaginal",
 }
+_AMBIGUOUS = ["head"]  # bones and the pancreas have one too
 _NONE, _REGION = 0, 1
 
 
@@ -23,6 +24,7 @@ class Aspects:
             for name, listed in _VALUES.items()
         }
         self._number = np.sum([at * own.any(0) for at, own in enumerate(self.values.values(), _REGION)], 0)
+        self._is_free = (self._number == _NONE) & ~np.isin(words, _AMBIGUOUS)
         self.is_technique = self._number > _REGION
 
     def winners(self, name: str, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -32,7 +34,7 @@ class Aspects:
 
     def settle(self, chance: np.ndarray, least_shares: Mapping[str, float]) -> np.ndarray:
         """Synonyms split a value's probability, so the winner's best word is raised to their sum. Rivals get 0."""
-        settled = chance * (self._number == _NONE)
+        settled = chance * self._is_free
         for name in self.values:
             words, total, share = self.winners(name, chance)
             own = chance * words

@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import secrets
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -40,6 +41,8 @@ def _connected(address: str) -> Iterator[Any]:
     import ray.data
     from ray._private.node import Node
 
+    # Ray 2.64 is to drop the cap on retries. Without one, a file that kills its worker would be tried for ever.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     if ray.is_initialized():
         yield ray
         return

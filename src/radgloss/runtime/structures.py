@@ -11,7 +11,7 @@ from radgloss.corpus.words import REPORTING_VERBS, tokens
 
 # The first word is the name, and all count as evidence.
 _LISTED = (
-    "lungs lung pulmonary, heart cardiac pericardial, mediastinum mediastinal, trachea tracheal, aorta aortic, "
+    "lungs lung pleural, heart cardiac pericardial, mediastinum mediastinal, trachea tracheal, aorta aortic, "
     "diaphragm hemidiaphragm, ventricle ventricles ventricular, atrium atrial, liver hepatic, gallbladder, "
     "spleen splenic, pancreas pancreatic, kidney kidneys renal, stomach gastric, bowel colon, bladder, "
     "uterus uterine, prostate, thyroid, cerebellum cerebellar, brainstem pons, mandible mandibular, "
