@@ -12,6 +12,9 @@ from PIL import Image, ImageDraw, ImageOps
 import radgloss
 from radgloss.corpus.layouts import read_corpus
 from radgloss.corpus.vocabulary import CT, MODALITIES, MRI, modality_of
+from radgloss.images.reader import read_image
+from radgloss.images.signature import signature
+from radgloss.neighbours.duplicates import SAME_PICTURE
 
 _CORNERS = {
     "la": "ANONYMOUS\nID 0048213\n061Y F\nSe: 4  Im: 57/212",
@@ -68,6 +71,11 @@ def right_modality(model, images, modalities):
     return np.mean([found & MODALITIES.keys() == {true} for found, true in pairs])
 
 
+def found_as_duplicates(images, alter):
+    pairs = ([signature(read_image(each).pixels) for each in (image, alter(image))] for image in images)
+    return np.mean([original @ copy >= SAME_PICTURE for original, copy in pairs])
+
+
 def main(mini, split="test", name=None):
     model, examples = radgloss.load(name), read_corpus(mini).splits[split]
     images = [Image.open(example.image.path).convert("RGB") for example in examples]
@@ -77,12 +85,14 @@ def main(mini, split="test", name=None):
     for title, alter in CLINICAL.items():
         share = right_modality(model, [alter(images[at]) for at in slices], [modalities[at] for at in slices])
         print(f"| {title} | {share:.1%} |")
-    print(f"\n| All {len(images)} images | The very same concepts | F1 against the original's |\n|---|---|---|")
+    print(f"\n| All {len(images)} images | The very same concepts | F1 against the original's | Found as a duplicate |")
+    print("|---|---|---|---|")
     before = concepts(model, images)
     for title, alter in HARMLESS.items():
         pairs = list(zip(before, concepts(model, list(map(alter, images))), strict=True))
         f1 = np.mean([2 * len(old & new) / (len(old) + len(new)) if old | new else 1 for old, new in pairs])
-        print(f"| {title} | {np.mean([old == new for old, new in pairs]):.1%} | {f1:.3f} |")
+        same = np.mean([old == new for old, new in pairs])
+        print(f"| {title} | {same:.1%} | {f1:.3f} | {found_as_duplicates(images, alter):.1%} |")
 
 
 if __name__ == "__main__":
