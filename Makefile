@@ -1,4 +1,4 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
 BIN := .venv/bin
 DATA ?= ../shared/data
 
@@ -22,13 +22,20 @@ starter: .venv/dev-installed
 linker: .venv/dev-installed
 	$(BIN)/python -m radgloss.linking.fit $(addprefix $(DATA)/rocov2-labels/,valid_captions.csv valid_concepts.csv cui_mapping.csv)
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
-
-.venv/base-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+# PYTHON=PATH names an interpreter that the search misses.
+.venv/python-$(VERSION):
+	@for python in "$(PYTHON)" python$(VERSION) python3 python "$$(uv python find $(VERSION) 2>/dev/null)" \
+	    /opt/homebrew/bin/python$(VERSION) /usr/local/bin/python$(VERSION) /usr/bin/python$(VERSION); do \
+	  if "$$python" --version 2>/dev/null | grep -qF "Python $(VERSION)."; then exec "$$python" -m venv --clear .venv; fi; \
+	done; \
+	echo "radgloss needs Python $(VERSION): install it from python.org or with 'uv python install $(VERSION)', then run make again" >&2; \
+	exit 1
 	touch $@
 
-.venv/dev-installed: pyproject.toml | $(BIN)/python
+.venv/base-installed: pyproject.toml .venv/python-$(VERSION)
+	$(BIN)/pip install --quiet --only-binary :all: --editable .
+	touch $@
+
+.venv/dev-installed: pyproject.toml .venv/python-$(VERSION)
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@ .venv/base-installed

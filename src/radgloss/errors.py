@@ -43,7 +43,7 @@ def counted(items: Collection[object], noun: str, shown: int = 5) -> str:
     return f"{len(items):,} {noun}{'' if len(items) == 1 else 's'} ({examples}{', ...' if len(items) > shown else ''})"
 
 
-def list_faults(error: "ValidationError") -> str:
+def list_faults(error: ValidationError) -> str:
     return "; ".join(
         f"{'.'.join(map(str, fault['loc']))}: {'unknown key' if fault['type'] == 'extra_forbidden' else fault['msg']}"
         for fault in error.errors()[:5]

@@ -5,15 +5,12 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from typing import TypeVar
-
-T = TypeVar("T")
 
 log = logging.getLogger("radgloss")
 _SECONDS_BETWEEN_LINES = 30
 
 
-def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], label: str, total: int) -> Iterator[T]:
     """A bar with the time left on a terminal, and an occasional line elsewhere."""
     if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
         from rich.console import Console

@@ -34,7 +34,7 @@ def _reaching(url: str) -> Iterator[tuple[Any, str]]:
     place = _locate(url)
     try:
         yield place
-    except (InputError, UsageError):
+    except InputError, UsageError:
         raise
     except Exception as error:  # each store's client has its own kinds
         raise InputError(f"{url}: {type(error).__name__}: {error}") from error

@@ -1,36 +1,23 @@
 """Streaming work on threads. Decoders and graph runtimes release the GIL."""
 
+import itertools
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-_AVAILABLE = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-CORES = max(1, int(os.environ.get("RADGLOSS_THREADS") or _AVAILABLE))
+CORES = max(1, int(os.environ.get("RADGLOSS_THREADS") or os.process_cpu_count() or 1))
 WORKERS = min(CORES, 8)
 
 
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
+def batched[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """As lists, which NumPy takes for rows where it would take a tuple for axes."""
+    return map(list, itertools.batched(items, size, strict=False))
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int = WORKERS) -> Iterator[R]:
+def ordered_map[T, R](function: Callable[[T], R], items: Iterable[T], workers: int = WORKERS) -> Iterator[R]:
     """Like `map`, on threads, and never more than two items a worker ahead of the reader."""
     pool = ThreadPoolExecutor(workers)
-    pending: deque[Future[R]] = deque()
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) >= 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.map(function, items, buffersize=2 * workers)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -18,7 +18,7 @@ app = Typer()
 _DEMO_FILES = ("CT_small.dcm", "J2K_pixelrep_mismatch.dcm", "examples_overlay.dcm", "examples_ybr_color.dcm")
 
 
-def _show(descriptions: Iterable["Description"], longest_id: int) -> "Tally":
+def _show(descriptions: Iterable[Description], longest_id: int) -> Tally:
     from radgloss.outputs.terminal import show_descriptions
     from radgloss.runtime.bulk import Tally
 

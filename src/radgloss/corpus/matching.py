@@ -1,11 +1,8 @@
 """Pairs ids that may be written as file names or paths."""
 
 from collections.abc import Iterable
-from typing import Generic, TypeVar
 
 from radgloss.images.sources import without_image_extension
-
-T = TypeVar("T")
 
 
 def _spellings(name: str) -> list[str]:
@@ -15,7 +12,7 @@ def _spellings(name: str) -> list[str]:
     return list(dict.fromkeys(spelling for tail in tails for spelling in (tail, without_image_extension(tail))))
 
 
-class Lookup(Generic[T]):
+class Lookup[T]:
     def __init__(self, entries: Iterable[tuple[str, T]]) -> None:
         self._exact: dict[str, T] = {}
         self._loose: dict[str, list[T]] = {}

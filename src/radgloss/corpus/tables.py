@@ -180,7 +180,7 @@ def _jsonl_rows(text: str, path: Path) -> list[Row]:
         if line.strip():
             try:
                 values = dict(json.loads(line))
-            except (ValueError, TypeError, RecursionError):
+            except ValueError, TypeError, RecursionError:
                 raise InputError(f"{path}, line {number}: is not a JSON object") from None
             rows.append(_row_from_object(values, number, path))
     return rows

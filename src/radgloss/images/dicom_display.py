@@ -18,7 +18,7 @@ def first_number(dataset: Dataset, keyword: str) -> float | None:
     try:
         value: Any = dataset.get(keyword)
         number = float(value[0] if isinstance(value, MultiValue | list) else value)
-    except (TypeError, ValueError, IndexError):
+    except TypeError, ValueError, IndexError:
         return None
     return number if math.isfinite(number) else None
 

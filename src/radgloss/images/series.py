@@ -21,7 +21,7 @@ class Case:
     members: tuple[Source, ...]
 
     @classmethod
-    def single(cls, source: Source) -> "Case":
+    def single(cls, source: Source) -> Case:
         return cls(source, alone := (source,), alone)
 
     def stamp(self) -> str:

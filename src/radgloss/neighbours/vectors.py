@@ -27,7 +27,7 @@ class Vectors:
         self._index = index
 
     @classmethod
-    def build(cls, size: int, sample: np.ndarray, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> "Vectors":
+    def build(cls, size: int, sample: np.ndarray, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> Vectors:
         """`batches` gives (ids, vectors), so that the set is never in memory uncompressed."""
         recipe = "IDMap,Flat" if size <= EXACT_UP_TO else f"IVF{_list_count(size)},SQ8"
         index = faiss.index_factory(sample.shape[1], recipe, faiss.METRIC_INNER_PRODUCT)
@@ -37,7 +37,7 @@ class Vectors:
         return cls(index)
 
     @classmethod
-    def read(cls, file: Path) -> "Vectors":
+    def read(cls, file: Path) -> Vectors:
         with file.open("rb") as stream:  # FAISS's own file handling mangles some names
             return cls(faiss.read_index(faiss.PyCallbackIOReader(stream.read)))
 

@@ -63,7 +63,7 @@ class Progress:
     def __len__(self) -> int:
         return len(self.mask)
 
-    def __getitem__(self, rows: Any) -> "Progress":
+    def __getitem__(self, rows: Any) -> Progress:
         rows = torch.as_tensor(rows, device=self.mask.device)
         if self.cache is not None:
             self.cache.reorder_cache(rows)

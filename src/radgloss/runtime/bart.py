@@ -21,7 +21,7 @@ class _Progress:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, rows: np.ndarray) -> "_Progress":
+    def __getitem__(self, rows: np.ndarray) -> _Progress:
         images = np.unique(rows // (len(self.rows) // len(self.memory)))
         kept = slice(None) if len(images) == len(self.memory) else images
         return replace(self, memory=self.memory[kept], mask=self.mask[kept], rows=self.rows[rows])

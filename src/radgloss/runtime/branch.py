@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     domain_margin: np.ndarray  # negative outside the domain
     tokens: np.ndarray  # empty unless a language model reads them
 
-    def rows(self, rows: Sequence[int]) -> "Reading":
+    def rows(self, rows: Sequence[int]) -> Reading:
         return Reading(*(values[list(rows)] for values in self))
 
 

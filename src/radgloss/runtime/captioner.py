@@ -59,7 +59,7 @@ class Captioner:
             network = TorchLanguage(self._folder, engine.device, engine.exact)
         return LanguageWriter(config.language, self._folder, self._words, network)
 
-    def _load_recall(self) -> "Recall":
+    def _load_recall(self) -> Recall:
         from radgloss.neighbours.recall import Recall
 
         stored = StoredCaptions.model_validate_json(self._folder.file(STORED_CAPTIONS).read_bytes())

@@ -45,7 +45,7 @@ class _Decoded(NamedTuple):
 
 
 class Model:
-    def __init__(self, folder: ModelFolder, engine: Engine, cluster: "Cluster | None" = None) -> None:
+    def __init__(self, folder: ModelFolder, engine: Engine, cluster: Cluster | None = None) -> None:
         self.folder, self.config, self._engine, self._cluster = folder, folder.config, engine, cluster
         captioner = self.config.captioner
         read_by_tokens = captioner.branch if captioner and captioner.language else None

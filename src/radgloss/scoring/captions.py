@@ -86,7 +86,7 @@ class References:
         return self.cuis_in(self.raw)
 
     @cached_property
-    def backend(self) -> "Backend":
+    def backend(self) -> Backend:
         require_extra("metrics", "A model-backed metric", "torch", "transformers", "sentencepiece")
         from radgloss.scoring.backends import Backend
 
@@ -131,7 +131,7 @@ class CaptionScorer:
             "precision": self.references.backend.precision,
         }
 
-    def _token_matches(self, metric: str) -> tuple["Matches", dict[str, Any]]:
+    def _token_matches(self, metric: str) -> tuple[Matches, dict[str, Any]]:
         settings = self._model_settings(metric)
         from radgloss.scoring.bertscore import Matches
 

@@ -17,7 +17,7 @@ class Score:
     settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def mean_of(cls, per_image: Any, **settings: Any) -> "Score":
+    def mean_of(cls, per_image: Any, **settings: Any) -> Score:
         values = np.asarray(per_image, float)
         return cls(mean_of_scored(values), values, settings)
 

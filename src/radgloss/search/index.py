@@ -60,7 +60,7 @@ class Index:
         *,
         series: bool = False,
         overwrite: bool = False,
-    ) -> "Index":
+    ) -> Index:
         """Indexes files, folders or corpora. An index that is already at `out` is updated, with its own model."""
         if model is None:
             model = load(None if overwrite else model_of(Path(out)))
@@ -84,7 +84,7 @@ class Index:
     def _vectors(self) -> Vectors:
         try:
             return Vectors.read(self.folder / VECTORS)
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             raise damaged(self.folder, f"{VECTORS} cannot be read") from None
 
     def item(self, number: int) -> Hit | None:

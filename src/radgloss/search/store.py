@@ -41,7 +41,7 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder}: has index format {version}, and this radgloss reads {FORMAT_VERSION}; upgrade it"
             )
         return Manifest.model_validate(values)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise InputError(f"{folder}: not an index; make one with radgloss index") from None
     except (OSError, ValueError, TypeError) as error:
         raise damaged(folder, list_faults(error) if isinstance(error, ValidationError) else error) from None

@@ -101,7 +101,7 @@ class FeatureStore:
             fill(self._new_shards({digest: sources[rows[0]] for digest, rows in wanted.items()}))
         return results
 
-    def shared_out(self, sources: Sequence[Source], team: "Team") -> Features:
+    def shared_out(self, sources: Sequence[Source], team: Team) -> Features:
         """Each process encodes its share into the cache, and then reads the others' from there."""
         if team.size > 1:
             self.features(sources[team.rank :: team.size])

@@ -34,7 +34,7 @@ class Schedule(Settings):
     patience: PositiveInt | None = None
     precision: Literal["auto", "float32", "mixed"] = "auto"
 
-    def for_corpus(self, examples: int) -> "Schedule":
+    def for_corpus(self, examples: int) -> Schedule:
         """A small corpus gets smaller batches, so that it still takes enough steps."""
         return self.model_copy(update={"batch_size": min(self.batch_size, max(2, examples // 16))})
 

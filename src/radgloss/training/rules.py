@@ -20,7 +20,7 @@ class Truth:
     sizes: np.ndarray  # counts the labels that the model does not know too
 
     @classmethod
-    def of(cls, labels: Labels) -> "Truth":
+    def of(cls, labels: Labels) -> Truth:
         return cls(labels.dense(np.flatnonzero(labels.known)), labels.sizes[labels.known])
 
     def f1(self, chosen: np.ndarray) -> float:

@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from radgloss.hardware import choose_device
-
-T = TypeVar("T")
 
 
 class Team:
@@ -30,7 +28,7 @@ class Team:
         if self.size > 1:
             self._state.wait_for_everyone()
 
-    def leaders(self, value: T) -> T:
+    def leaders[T](self, value: T) -> T:
         if self.size == 1:
             return value
         from accelerate.utils import broadcast_object_list
