@@ -15,7 +15,7 @@ test: .venv/dev-installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 starter: .venv/dev-installed
-	$(BIN)/radgloss train $(DATA)/roco-mini --preset starter --about-data docs/starter-data.md \
+	$(BIN)/radgloss train $(DATA)/roco-mini $(DATA)/clinic-mini --preset starter --about-data docs/starter-data.md \
 	  --text $(DATA)/rocov2-labels/valid_captions.csv --text $(DATA)/rocov2-labels/valid_concepts.csv \
 	  --out src/radgloss/starter --overwrite
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import radgloss
 from benchmarks.scoring import BERT_MODEL
-from radgloss.outputs.rows import write_rows
-from radgloss.scoring.presentation import with_interval
+from radgloss.evaluation.presentation import with_interval
+from radgloss.exports.rows import write_rows
 
 _SMALL = {
     "encoder": {"name": "google/vit-base-patch16-224-in21k", "size": 96},

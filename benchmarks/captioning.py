@@ -5,8 +5,8 @@ import shutil
 
 from benchmarks import baselines
 from benchmarks.timing import Result, Timing, command
-from radgloss.corpus.layouts import read_corpus
-from radgloss.outputs.rows import write_csv
+from radgloss.datasets.layouts import read_corpus
+from radgloss.datasets.spreadsheet import write_csv
 
 TRAINED, DESCRIBED = 256, 600
 # As the baseline: no object features, and 24 tokens.

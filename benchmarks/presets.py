@@ -5,7 +5,7 @@ from pathlib import Path
 
 import radgloss
 from benchmarks.timing import command
-from radgloss.scoring.presentation import with_interval
+from radgloss.evaluation.presentation import with_interval
 
 _SMALL = "encoder.size=128"
 BUDGETS = {

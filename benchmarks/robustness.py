@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 import radgloss
-from radgloss.corpus.layouts import read_corpus
-from radgloss.corpus.vocabulary import CT, MODALITIES, MRI, modality_of
-from radgloss.images.reader import read_image
-from radgloss.images.signature import signature
+from radgloss.cases.reader import read_image
+from radgloss.datasets.layouts import read_corpus
 from radgloss.neighbours.duplicates import SAME_PICTURE
+from radgloss.ontology.concepts import CT, MODALITIES, MRI, modality_of
+from radgloss.preprocessing.signature import signature
 
 _CORNERS = {
     "la": "ANONYMOUS\nID 0048213\n061Y F\nSe: 4  Im: 57/212",

@@ -11,8 +11,8 @@ from sklearn.metrics import f1_score
 
 import radgloss
 from benchmarks.timing import Result, call, command
-from radgloss.corpus.tables import read_table
-from radgloss.scoring import overlap
+from radgloss.datasets.tables import read_table
+from radgloss.evaluation import overlap
 
 ROWS, BERT_ROWS, BERT_MODEL = 10_000, 400, "distilbert/distilbert-base-uncased"
 

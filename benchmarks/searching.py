@@ -8,9 +8,9 @@ from radgloss.neighbours.vectors import Vectors, training_size
 
 MILLION, CHUNK, QUERIES = 1_000_000, 50_000, 50
 _QUERY_ONCE = """
-import pathlib, sys, numpy
+import sys, numpy
 from radgloss.neighbours.vectors import Vectors
-Vectors.read(pathlib.Path(sys.argv[1])).nearest(numpy.ones(int(sys.argv[2])), 10)
+Vectors.read(open(sys.argv[1], "rb")).nearest(numpy.ones(int(sys.argv[2])), 10)
 """
 
 

@@ -6,21 +6,21 @@ import numpy as np
 import radgloss
 from benchmarks import baselines
 from benchmarks.timing import Result, call, command
-from radgloss.corpus.layouts import read_corpus
+from radgloss.datasets.layouts import read_corpus
 from radgloss.training.head_tasks import FineTuningTask
 from radgloss.training.loop import Trainer
 from radgloss.training.presets import resolve_preset
+from radgloss.training.processes import Processes
 from radgloss.training.splits import Splits
 from radgloss.training.stages import TrainingRun
-from radgloss.training.team import Team
 
 BATCH, UNION_EPOCHS = baselines.BATCH, 6
 
 
 def _step_seconds(preset, examples, scratch):
-    run = TrainingRun(preset, Splits(examples, examples[:2], 0), [], True, Team("cpu"), scratch)
-    task = FineTuningTask(run.heads, run.targets, preset, run.encoder, run.images)
-    trainer = Trainer(task, preset.tuning.schedule, run.team, 0)
+    run = TrainingRun(preset, Splits(examples, examples[:2], {}, 0), Processes("cpu"), scratch)
+    task = FineTuningTask(run.network, [*run.heads.values()], run.examples, preset, run.encoder)
+    trainer = Trainer(task, preset.tuning.schedule, run.processes, 0)
     batches = trainer.batches(0)
     task.module.train()
     return call(lambda: trainer.step(*next(batches), 1), repeats=baselines.STEPS)

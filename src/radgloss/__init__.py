@@ -1,29 +1,53 @@
-"""Radiology images in; UMLS concepts, a draft caption, similar cases and a heat map out."""
+"""Radiology images in; what each one is, its UMLS concepts, a caption, similar cases and a heat map out."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from radgloss.errors import RadglossError
 from radgloss.privacy import disable_telemetry
 
+if TYPE_CHECKING:
+    from radgloss.evaluation.runs import evaluate
+    from radgloss.explain.maps import heat_map
+    from radgloss.inference.model import Model, load
+    from radgloss.linking.linker import link
+    from radgloss.schema import Description
+    from radgloss.search.index import Index
+    from radgloss.training.ablation import ablate
+    from radgloss.training.ensembles import ensemble
+    from radgloss.training.pipeline import train
+
 disable_telemetry()
 
 __version__ = "0.1.0"
+__all__ = [
+    "Description",
+    "Index",
+    "Model",
+    "RadglossError",
+    "ablate",
+    "ensemble",
+    "evaluate",
+    "heat_map",
+    "link",
+    "load",
+    "train",
+]
+
 
 # Loaded on first use, so that importing radgloss costs nothing.
 _HOMES = {
-    "load": "radgloss.runtime.model",
-    "Model": "radgloss.runtime.model",
-    "Description": "radgloss.runtime.description",
+    "load": "radgloss.inference.model",
+    "Model": "radgloss.inference.model",
+    "Description": "radgloss.schema",
     "Index": "radgloss.search.index",
     "heat_map": "radgloss.explain.maps",
     "train": "radgloss.training.pipeline",
     "ensemble": "radgloss.training.ensembles",
     "ablate": "radgloss.training.ablation",
-    "evaluate": "radgloss.scoring.evaluation",
+    "evaluate": "radgloss.evaluation.runs",
     "link": "radgloss.linking.linker",
 }
-__all__ = ["RadglossError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

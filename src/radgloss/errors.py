@@ -29,12 +29,10 @@ class UsageError(RadglossError):
     exit_code = 2
 
 
-def require_extra(extra: str, purpose: str, *modules: str) -> None:
+def require_extra(extra: str, purpose: str, *modules: str, error: type[RadglossError] = UsageError) -> None:
     missing = [module for module in modules if find_spec(module) is None]
     if missing:
-        raise UsageError(
-            f'{purpose} needs {", ".join(missing)}. In the radgloss checkout, run: pip install ".[{extra}]"'
-        )
+        raise error(f'{purpose} needs {", ".join(missing)}. In the radgloss checkout, run: pip install ".[{extra}]"')
 
 
 def counted(items: Collection[object], noun: str, shown: int = 5) -> str:

@@ -5,19 +5,30 @@ import sys
 from importlib import import_module
 from types import ModuleType
 
-_OPT_OUTS = ("OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY", "NNCF_CI", "HF_HUB_DISABLE_TELEMETRY")
+_OPT_OUTS = (
+    "OPENVINO_TELEMETRY_OPTOUT",
+    "ORT_DISABLE_TELEMETRY",
+    "NNCF_CI",
+    "HF_HUB_DISABLE_TELEMETRY",
+    "DISABLE_SAFETENSORS_CONVERSION",
+)
 
 
 def disable_telemetry() -> None:
     os.environ.update(dict.fromkeys(_OPT_OUTS, "1"), RAY_USAGE_STATS_ENABLED="0")
 
 
+def import_without(module: str, *hidden: str) -> ModuleType:
+    """Imports a module while the `hidden` ones seem not to be installed."""
+    absent = [] if module in sys.modules else [name for name in hidden if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        return import_module(module)
+    finally:
+        for name in absent:
+            sys.modules.pop(name, None)
+
+
 def import_openvino() -> ModuleType:
     """OpenVINO without its model converter, which reports on import and, in some releases, ignores the opt-out."""
-    if "openvino" not in sys.modules:
-        sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-        try:
-            import_module("openvino")
-        finally:
-            del sys.modules["openvino.tools.ovc"]
-    return import_module("openvino")
+    return import_without("openvino", "openvino.tools.ovc")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 
 import typer
@@ -26,12 +27,12 @@ def _show_version(wanted: bool) -> None:
 def _root(
     version: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version."),
 ) -> None:
-    """UMLS concepts, draft captions, similar cases and heat maps for radiology images. Not for diagnosis."""
+    """What each radiology image is, with UMLS concepts, a caption, similar cases and heat maps. Not for diagnosis."""
 
 
 class _Notice(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        from radgloss.outputs.text import printable
+        from radgloss.reports.text import printable
 
         return printable(record.getMessage())
 
@@ -44,8 +45,12 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # The commands' own threads fill the cores; NumPy's would only spin against them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unfinished files are removed
     try:
-        app(prog_name="radgloss")
+        try:
+            app(prog_name="radgloss")
+        finally:
+            sys.stdout.flush()
     except RadglossError as error:
         log.error("Error: %s", error)
         sys.exit(error.exit_code)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from radgloss.cli.options import AsJson, Device, ModelName, Overwrite, Ray, Series
-from radgloss.errors import UsageError
+from radgloss.errors import UsageError, counted
 from radgloss.progress import log
 
 app = Typer()
@@ -15,27 +15,31 @@ app = Typer()
 
 @app.command()
 def index(
-    paths: Annotated[list[str], Argument(help="Image files, folders, zip archives, URLs or corpora.")],
     out: Annotated[str, Option(help="The index folder. One that exists is updated.")],
+    paths: Annotated[list[str] | None, Argument(help="Images, folders, archives, URLs or corpora to add.")] = None,
     model: ModelName = None,
     series: Series = False,
     device: Device = "cpu",
     ray: Ray = None,
     overwrite: Overwrite = False,
+    prune: Annotated[bool, Option("--prune", help="Also drop the files of folders that are not there.")] = False,
 ) -> None:
     """Make images searchable. Only new and changed files are described, and deleted ones are dropped."""
-    from radgloss.remote import staged_folder
-    from radgloss.runtime.model import load
+    from radgloss.inference.model import load
     from radgloss.search.index import Index, model_of
-    from radgloss.search.store import MANIFEST, RECORDS, VECTORS
+    from radgloss.search.store import FILES
+    from radgloss.storage.remote import staged_folder
 
-    with staged_folder(out, [RECORDS, VECTORS, MANIFEST]) as folder:
+    with staged_folder(out, FILES) as folder:
         loaded = load(model or (None if overwrite else model_of(folder)), device, ray=ray)
-        built = Index.build(paths, folder, loaded, series=series, overwrite=overwrite)
+        built = Index.build(paths or (), folder, loaded, series=series, overwrite=overwrite, prune=prune)
     changes = built.changes
     for error in changes.errors:
         log.warning("%s", error)
-    counts = f"{changes.described:,} described, {changes.unchanged:,} unchanged, {changes.dropped:,} dropped"
+    if changes.absent:
+        log.warning("Kept %s, whose folders are not there; --prune drops them", counted(changes.absent, "image", 2))
+    refreshed = f"{changes.refreshed:,} refreshed, " * bool(changes.refreshed)
+    counts = f"{changes.described:,} described, {refreshed}{changes.unchanged:,} unchanged, {changes.dropped:,} dropped"
     log.info("%s", f"{out} holds {len(built):,} images: {counts}, {len(changes.errors):,} failed")
     raise Exit(int(bool(changes.errors)))
 
@@ -51,8 +55,8 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Find similar cases, by image, by words or by concept."""
-    from radgloss.outputs.report import Grid
-    from radgloss.runtime.model import load
+    from radgloss.inference.model import load
+    from radgloss.reports.blocks import Grid
     from radgloss.search.index import Index
 
     if duplicates == (query is not None):
@@ -62,7 +66,7 @@ def search(
     if as_json:
         print(json.dumps(hits, indent=1))
     elif hits:
-        from radgloss.outputs.terminal import show
+        from radgloss.reports.terminal import show
 
         texts = (hit.get("same_as") or hit.get("reference_caption") or hit.get("caption") or "" for hit in hits)
         rows = [[f"{hit['score']:.3f}", hit["id"], text[:200]] for hit, text in zip(hits, texts, strict=True)]

@@ -7,7 +7,7 @@ from typer import Option
 
 from radgloss.errors import UsageError
 
-ModelName = Annotated[str | None, Option("--model", help="A model folder or a hub id. Default: the starter.")]
+ModelName = Annotated[str | None, Option("--model", help="A model folder, or hf:OWNER/NAME. Default: the starter.")]
 Device = Annotated[str, Option(help="cpu, or cuda for a GPU.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what radgloss wrote there before.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -15,6 +15,7 @@ Series = Annotated[bool, Option("--series", help="One result a DICOM series, fro
 Force = Annotated[bool, Option("--force", help="Go ahead with images outside the model's domain.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster; `local` starts one here.")]
 Objects = Annotated[list[Path] | None, Option(help="VinVL's TSV, in place of the built-in detector. Repeatable.")]
+Columns = Annotated[list[str] | None, Option("--column", help="The run's column, where two could be meant.")]
 MetricModels = Annotated[list[str] | None, Option(help="METRIC=NAME or FOLDER, in place of the official model.")]
 
 

@@ -21,10 +21,10 @@ def stats(
     as_json: AsJson = False,
 ) -> None:
     """Analyse a corpus, and find images and articles that leak between splits."""
-    from radgloss.corpus.layouts import read_corpus
-    from radgloss.outputs.report import check_page_name, write_page
-    from radgloss.outputs.terminal import show
-    from radgloss.scoring.corpus_stats import corpus_stats, stats_blocks
+    from radgloss.curation.stats import corpus_stats, stats_blocks
+    from radgloss.datasets.layouts import read_corpus
+    from radgloss.reports.blocks import check_page_name, write_page
+    from radgloss.reports.terminal import show
 
     check_page_name(report)
     found = corpus_stats(read_corpus(data), read_corpus(against) if against else None)
@@ -43,10 +43,11 @@ def link(
     out: Annotated[Path, Option(help="The CSV to write, with the header ID,CUIs.")],
 ) -> None:
     """Find the UMLS concepts of captions."""
-    from radgloss.corpus.submission import official_csv
-    from radgloss.corpus.tables import read_table
-    from radgloss.files import refuse_replacing_inputs, write_text
+    from radgloss.datasets.spreadsheet import guard
+    from radgloss.datasets.submission import official_csv
+    from radgloss.datasets.tables import read_table
     from radgloss.linking.linker import link
+    from radgloss.storage.files import refuse_replacing_inputs, write_text
 
     refuse_replacing_inputs(out, [captions])
     table = read_table(captions)
@@ -55,14 +56,17 @@ def link(
         raise InputError(f"{captions}: has no column of captions")
     linked = link(row.caption or "" for row in table.rows)
     write_text(
-        out, official_csv("concepts", ((row.id, ";".join(cuis)) for row, cuis in zip(table.rows, linked, strict=True)))
+        out,
+        official_csv(
+            "concepts", ((guard(row.id), ";".join(cuis)) for row, cuis in zip(table.rows, linked, strict=True))
+        ),
     )
     log.info("Wrote %d rows to %s", len(linked), out)
 
 
 @app.command()
 def preprocess(
-    paths: Annotated[list[Path], Argument(help="Image files, folders or zip archives.")],
+    paths: Annotated[list[Path], Argument(help="Image files, folders or archives.")],
     out: Annotated[Path, Option(help="The folder for the PNG files.")],
     steps: Annotated[
         str, Option(help="In order, from white-border, black-margin, stretch, denoise, enhance.")
@@ -71,8 +75,8 @@ def preprocess(
     overwrite: Overwrite = False,
 ) -> None:
     """Apply the papers' preprocessing."""
-    from radgloss.images.export import preprocess
-    from radgloss.images.preprocessing import Step
+    from radgloss.exports.pictures import preprocess
+    from radgloss.preprocessing.steps import Step
 
     chosen: list[Any] = [step.strip() for step in steps.split(",") if step.strip()]
     if unknown := [step for step in chosen if step not in get_args(Step)]:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from radgloss.cli.options import AsJson, Device, MetricModels, metric_models, metric_names
+from radgloss.cli.options import AsJson, Columns, Device, MetricModels, metric_models, metric_names
 from radgloss.progress import log
 
 app = Typer()
@@ -15,7 +15,7 @@ app = Typer()
 @app.command()
 def evaluate(
     runs: Annotated[list[Path], Argument(help="Official run files, or describe's .jsonl, .csv or .parquet.")],
-    truth: Annotated[list[Path], Option(help="Reference concepts or captions. Give it twice for both.")],
+    truth: Annotated[list[Path], Option(help="Reference concepts, captions or attributes. Repeatable.")],
     manual: Annotated[Path | None, Option(help="Manual concepts, for the secondary F1.")] = None,
     metrics: Annotated[str, Option(help="Comma-separated. Default: all that need no download.")] = "",
     as_json: AsJson = False,
@@ -28,12 +28,14 @@ def evaluate(
     exact: Annotated[bool, Option("--exact", help="Run the metrics' models in float32.")] = False,
     medcat: Annotated[Path | None, Option(help="A MedCAT pack, in place of the built-in linker.")] = None,
     device: Device = "cpu",
+    columns: Columns = None,
+    truth_column: Annotated[list[str] | None, Option(help="The reference's column, where two could be meant.")] = None,
 ) -> None:
     """Score runs against a reference, side by side."""
-    from radgloss.files import refuse_replacing_inputs
-    from radgloss.outputs.report import check_page_name
-    from radgloss.scoring.evaluation import evaluate
-    from radgloss.scoring.presentation import breakdowns, headline, write_per_image, write_report
+    from radgloss.evaluation.presentation import breakdowns, headline, write_per_image, write_report
+    from radgloss.evaluation.runs import evaluate
+    from radgloss.reports.blocks import check_page_name
+    from radgloss.storage.files import refuse_replacing_inputs
 
     check_page_name(report)
     for out in filter(None, (report, per_image)):
@@ -42,7 +44,18 @@ def evaluate(
     if not images and (report or any("clipscore" in name for name in wanted)):
         images = truth[0].parent
     result = evaluate(
-        runs, truth, manual, wanted, images, models=models, layer=layer, exact=exact, medcat=medcat, device=device
+        runs,
+        truth,
+        manual,
+        wanted,
+        images,
+        columns=columns or (),
+        truth_columns=truth_column or (),
+        models=models,
+        layer=layer,
+        exact=exact,
+        medcat=medcat,
+        device=device,
     )
     if report:
         write_report(result, report)
@@ -51,7 +64,7 @@ def evaluate(
     if as_json:
         print(json.dumps(result.summaries[0] if len(runs) == 1 else result.summaries))
     else:
-        from radgloss.outputs.terminal import show
+        from radgloss.reports.terminal import show
 
         show([*headline(result), *(breakdowns(result) if details else ())])
 
@@ -65,9 +78,10 @@ def submit(
     year: Annotated[int, Option(help="2024, 2025 or 2026.")] = 2026,
     fill: Annotated[bool, Option("--fill", help="Give failed images the run's commonest prediction.")] = False,
     allow_grounded: Annotated[bool, Option("--allow-grounded", help="Accept grounded captions.")] = False,
+    columns: Columns = None,
 ) -> None:
     """Check a run against the challenge's rules, and write the submission."""
-    from radgloss.corpus.submission import write_submission
+    from radgloss.datasets.submission import write_submission
 
-    rows, filled = write_submission(run, task, ids, out, year, fill, allow_grounded)
+    rows, filled = write_submission(run, task, ids, out, year, fill, allow_grounded, columns or ())
     log.info("Wrote %s: %d rows for %d%s", out, rows, year, f", {filled} of them filled" if filled else "")

@@ -19,21 +19,24 @@ TrainingDevice = Annotated[str, Option(help="auto, cpu or cuda.")]
 @app.command()
 def presets(name: Annotated[str | None, Argument(help="Print all of this preset's fields.")] = None) -> None:
     """List what can be trained."""
-    from radgloss.outputs.report import Grid
-    from radgloss.outputs.terminal import show
+    from radgloss.reports.blocks import Grid
+    from radgloss.reports.terminal import show
     from radgloss.training.presets import preset_names, resolve_preset
 
     if name:
         print(resolve_preset(name).model_dump_json(indent=2))
         return
     listed = map(resolve_preset, preset_names())
-    rows = [[each.name, "concepts, captions" if each.captioner else "concepts", each.about] for each in listed]
+    rows = [
+        [each.name, "concepts" + ", attributes" * each.attributes + ", captions" * bool(each.captioner), each.about]
+        for each in listed
+    ]
     show([Grid("", ["preset", "learns", "what it is"], rows)])
 
 
 @app.command()
 def train(
-    data: Annotated[Path, Argument(help="A corpus folder, or one table beside its images.")],
+    data: Annotated[list[Path], Argument(help="Corpora: each a folder, an archive, or one table beside its images.")],
     out: ModelOut,
     preset: Annotated[str, Option(help="See radgloss presets.")] = "fast",
     only: Annotated[Literal["concepts", "caption"] | None, Option(help="Skip the other one.")] = None,
@@ -81,7 +84,7 @@ def ablate(
     overwrite: Overwrite = False,
 ) -> None:
     """Score a captioner with and without preprocessing and object features, and by caption length."""
-    from radgloss.outputs.terminal import show
+    from radgloss.reports.terminal import show
     from radgloss.training.ablation import ablate
     from radgloss.training.presets import parse_changes
 
@@ -115,8 +118,8 @@ def ensemble(
     """Combine models into one. A captioner among them is carried over."""
     import json
 
-    from radgloss.outputs.report import Grid
-    from radgloss.outputs.terminal import show
+    from radgloss.reports.blocks import Grid
+    from radgloss.reports.terminal import show
     from radgloss.training.ensembles import METHODS, ensemble
 
     ranking = ensemble(models, data, out, [method] if method else METHODS, keep_all=keep_all, overwrite=overwrite)
@@ -146,8 +149,8 @@ def teach(
     overwrite: Overwrite = False,
 ) -> None:
     """Add a concept to a trained model, from a few example images or from its name."""
-    from radgloss.runtime.model import load
-    from radgloss.training.teaching import teach
+    from radgloss.curation.teaching import teach
+    from radgloss.inference.model import load
 
     teach(load(model), cui, name, examples or [], out, overwrite)
     log.info("Wrote %s", out)
@@ -156,8 +159,7 @@ def teach(
 @app.command()
 def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -> None:
     """Show or clear the cache of features and compiled graphs."""
-    from radgloss.files import cache_folder
-    from radgloss.training.cache import cache_bytes, clear_cache
+    from radgloss.storage.cache import cache_bytes, cache_folder, clear_cache
 
     if clear:
         clear_cache()

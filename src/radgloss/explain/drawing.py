@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from radgloss.images.borders import Box, to_grey
+from radgloss.preprocessing.borders import Box, to_grey
 
 _AGAINST = np.array([60, 140, 255], np.float32)
 

@@ -1,4 +1,4 @@
-"""Heat maps for one concept of one image, in the image's own geometry."""
+"""Heat maps for one concept, organ or attribute of one image, in the image's own geometry."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,14 +7,21 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from radgloss.cases.reader import as_source, read_image
 from radgloss.errors import InputError, UsageError, require_extra
 from radgloss.explain.drawing import overlay, placed
 from radgloss.explain.shapley import shapley_values
-from radgloss.images.borders import Box
-from radgloss.images.preprocessing import apply_steps, to_square_rgb
-from radgloss.images.reader import as_source, read_image
-from radgloss.runtime.branch import Branch
-from radgloss.runtime.model import Model
+from radgloss.heads.attribute import AttributeHead
+from radgloss.heads.base import Head, Vote
+from radgloss.heads.concepts import ConceptHead
+from radgloss.heads.taught import TaughtHead
+from radgloss.inference.branch import Branch
+from radgloss.inference.model import Model
+from radgloss.models.options import Options
+from radgloss.ontology.attributes import family_of, spelled, value_of
+from radgloss.preprocessing.borders import Box
+from radgloss.preprocessing.steps import apply_steps, is_featureless, to_square_rgb
+from radgloss.schema import Description, Encoding
 from radgloss.threads import batched, ordered_map
 
 Method = Literal["cam", "gradcam", "shap"]
@@ -24,7 +31,9 @@ _SHAP_ORDERS = 12
 
 @dataclass(frozen=True)
 class HeatMap:
-    cui: str
+    """Where a model looked. `drawn()` gives it over the image as an array, and `image()` as a Pillow image."""
+
+    cui: str | None  # None for a value that has no concept
     name: str
     score: float
     pixels: np.ndarray
@@ -40,65 +49,74 @@ class HeatMap:
 
 
 class _View:
-    """The image as one branch sees it."""
+    """The image as one branch sees it. Its encoder runs once."""
 
     def __init__(self, branch: Branch, pixels: np.ndarray) -> None:
         self.branch, spec = branch, branch.config.encoder
         prepared, self.box = apply_steps(pixels, spec.steps)
         self.square = to_square_rgb(prepared, spec.size)
+        self.outputs = branch.encoder_by_cell(pixels=self.square[None])
 
 
-def _logit(model: Model, branch: Branch, cui: str, outputs: Any, as_array: Any = np.array) -> Any:
-    """From the heads' outputs, in NumPy or in torch."""
-    if cui in branch.config.cuis:
-        return outputs["concepts"][:, branch.config.cuis.index(cui)]
-    return outputs["embedding"] @ as_array(next(each.weights for each in model.config.taught if each.cui == cui))
+@dataclass(frozen=True)
+class _Target:
+    """A concept, or a value of an attribute."""
+
+    label: str
+    attribute: str | None = None
+
+    def columns(self, head: Head) -> list[int]:
+        if isinstance(head, AttributeHead) and head.attribute == self.attribute:
+            return [at for at, own in enumerate(head.labels) if self.label in (own, family_of(head.attribute, own))]
+        knows = not self.attribute and isinstance(head, ConceptHead | TaughtHead) and self.label in head.columns
+        return [head.columns[self.label]] if knows else []
+
+    def head_in(self, view: _View) -> Head | None:
+        return next(filter(self.columns, view.branch.heads), None)
+
+    def logit(self, view: _View, outputs: Any) -> Any:
+        """In NumPy or in torch. Where one value is chosen, only its lead over the rest counts."""
+        head = self.head_in(view)
+        assert head
+        logits, is_choice = head.logits(outputs), isinstance(head, AttributeHead) and not head.several
+        return logits[:, self.columns(head)].mean(1) - logits.mean(1) * is_choice
+
+    def scores(self, model: Model, views: list[_View], features: list[np.ndarray]) -> np.ndarray:
+        readings = [view.branch.read(list(own[:, None])) for view, own in zip(views, features, strict=True)]
+        votes: list[Vote[Any]] = [vote for reading in readings for vote in reading.votes if self.columns(vote.head)]
+        if not isinstance(votes[0].head, ConceptHead):
+            return votes[0].scores[:, self.columns(votes[0].head)].sum(1)
+        members = ConceptHead.members([vote for reading in readings for vote in reading.votes_of(ConceptHead)])
+        return members.combined(model.config.combination)[0][:, members.cuis.index(self.label)]
 
 
-def _activation_map(model: Model, view: _View, cui: str) -> np.ndarray:
+def _activation_map(view: _View, target: _Target) -> np.ndarray:
     """How far the logit falls when each cell is left out of the pooling."""
-    outputs = view.branch.encoder_by_cell(pixels=view.square[None])
-    without = outputs["without_cell"][0]
-    features = np.vstack([outputs["features"], without.reshape(-1, without.shape[2])])
-    logits = _logit(model, view.branch, cui, view.branch.heads(features=features))
+    without = view.outputs["without_cell"][0]
+    features = np.vstack([view.outputs["features"], without.reshape(-1, without.shape[2])])
+    logits = target.logit(view, view.branch.heads_graph(features=features))
     return (logits[0] - logits[1:]).reshape(without.shape[:2])
 
 
-def _gradient_map(model: Model, view: _View, cui: str) -> np.ndarray:
+def _gradient_map(view: _View, target: _Target) -> np.ndarray:
     require_extra("train", "Grad-CAM", "torch", "timm")
-    import torch
-
+    from radgloss.engines.pytorch import load_encoder, load_heads
     from radgloss.explain.gradcam import grad_cam
-    from radgloss.runtime.torch_engine import load_encoder, load_heads
 
-    name = view.branch.config.name
-    encoder, heads = load_encoder(model.folder, name), load_heads(model.folder, name)
-    return grad_cam(
-        encoder, lambda features: _logit(model, view.branch, cui, heads(features), torch.tensor)[0], view.square
-    )
+    folder, name = view.branch.folder, view.branch.config.name
+    encoder, heads = load_encoder(folder, name), load_heads(folder, name)
+    return grad_cam(encoder, lambda features: target.logit(view, heads(features))[0], view.square)
 
 
-def _class_map(model: Model, views: list[_View], cui: str, method: Method, shape: tuple[int, ...]) -> np.ndarray:
-    """The mean over the branches that know the concept."""
-    taught_on = {each.branch for each in model.config.taught if each.cui == cui}
-    maps = []
-    for view in views:
-        config = view.branch.config
-        if cui in config.cuis or config.name in taught_on:
-            by_gradient = method == "gradcam" or config.encoder.pooling == "cls"
-            grid = (_gradient_map if by_gradient else _activation_map)(model, view, cui)
-            grid = grid - min(0, float(np.median(grid)))  # an absent concept still has places that suggest it most
-            maps.append(placed(grid / (grid.max() or 1), view.box, shape, smooth=True).clip(0, 1))
-    return np.mean(maps, 0)
-
-
-def _scores(model: Model, views: list[_View], squares: list[list[np.ndarray]]) -> np.ndarray:
-    readings = {view.branch.config.name: view.branch.read(own) for view, own in zip(views, squares, strict=True)}
-    return model.concept_scores(readings)[0]
+def _class_map(view: _View, target: _Target, method: Method, shape: tuple[int, ...]) -> np.ndarray:
+    by_gradient = method == "gradcam" or view.branch.config.encoder.pooling == "cls"
+    grid = (_gradient_map if by_gradient else _activation_map)(view, target)
+    grid = grid - min(0, float(np.median(grid)))  # an absent concept still has places that suggest it most
+    return placed(grid / (grid.max() or 1), view.box, shape, smooth=True).clip(0, 1)
 
 
 def _shap_map(
-    model: Model, views: list[_View], cui: str, shape: tuple[int, ...]
+    model: Model, views: list[_View], target: _Target, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """A masked cell takes the image's mean colour."""
     corners = np.array([view.box for view in views])
@@ -115,7 +133,8 @@ def _shap_map(
             [np.where(shown[own][..., None], view.square, fill) for shown in coalitions]
             for view, own, fill in zip(views, cell_of, fills, strict=True)
         ]
-        return _scores(model, views, squares)[:, model.cuis.index(cui)]
+        features = [view.branch.encode(own)["features"] for view, own in zip(views, squares, strict=True)]
+        return target.scores(model, views, features)
 
     values, base = shapley_values(
         lambda rows: np.concatenate(list(ordered_map(score, batched(rows, 8)))), SHAP_SIDE**2, _SHAP_ORDERS
@@ -134,20 +153,67 @@ def _find_concept(model: Model, concept: str) -> str:
     )
 
 
+def _find_value(model: Model, description: Description, wanted: str) -> _Target:
+    name, _, value = (part.strip() for part in wanted.partition("="))
+    heads = {head.attribute: head for head in model.interpreter.attribute_heads(Options())}
+    if name not in heads:
+        raise UsageError(f"the model has no attribute {name}; it has {', '.join(heads) or 'none'}")
+    value = spelled(name, value) if value else next(iter(description.values_of(name)), "")
+    if value not in heads[name].measures:
+        cause = f"does not know {value} among its" if value else "states no"
+        raise UsageError(f"the model {cause} {name}; name one of {', '.join(heads[name].measures)}")
+    return _Target(value, name)
+
+
 def heat_map(
-    model: Model, image: Any, concept: str | None = None, method: Method = "cam", force: bool = False
+    model: Model,
+    image: Any,
+    concept: str | None = None,
+    method: Method = "cam",
+    force: bool = False,
+    *,
+    organ: str | None = None,
+    attribute: str | None = None,
 ) -> HeatMap:
-    """`concept` is a CUI or a name. Without one, it is the image's best concept."""
+    """Shows where a model looked for one thing: by default, the image's best concept.
+
+    Args:
+        model: From `radgloss.load`.
+        image: In any form that `describe` takes.
+        concept: A CUI, or a concept's name.
+        method: "cam"; "gradcam", which needs PyTorch weights; or "shap".
+        force: Goes ahead with an image outside the model's domain.
+        organ: Such as "liver".
+        attribute: Such as "flags=metal", or just "region" for the value that the model states.
+
+    Returns:
+        The map, at the image's size.
+
+    Raises:
+        RadglossError: The image cannot be read or is outside the domain, or the model does not know the thing.
+    """
     if method not in ("cam", "gradcam", "shap"):
         raise UsageError(f"the method is cam, gradcam or shap, not {method!r}")
-    cui, picture = _find_concept(model, concept) if concept else None, read_image(image, None)
-    description = next(model.describe([picture], only="concepts", force=True))
+    if sum(map(bool, (concept, organ, attribute))) > 1:
+        raise UsageError("a heat map is for one concept, organ or attribute")
+    attribute = f"organs={organ}" if organ else attribute or (None if concept or model.cuis else "modality")
+    options, picture = Options(None if attribute else "concepts", force=True), read_image(image, None)
+    views = [_View(branch, picture.pixels) for branch in model.interpreter.branches_for(options)]
+    features = {view.branch.fingerprint: view.outputs["features"] for view in views}
+    description = Description("", encoding=Encoding(picture.header, is_featureless(picture.pixels), None, features))
+    model.interpret([description], options)
     if not description.in_domain and not force:
         raise InputError(f"{as_source(image).label}: is outside the model's domain; pass --force to explain it anyway")
-    views = [_View(branch, picture.pixels) for branch in model.branches.values()]
-    scores = _scores(model, views, [[view.square] for view in views])[0]
-    cui = cui or (description.concepts[0].cui if description.concepts else model.cuis[int(scores.argmax())])
-    named = cui, model.name_of(cui), float(scores[model.cuis.index(cui)]), picture.pixels
+    if attribute:
+        target = _find_value(model, description, attribute)
+        cui, name = value_of(str(target.attribute), target.label).cui, target.label
+        views = list(filter(target.head_in, views))[:1]
+    else:
+        best = description.concepts[0].cui if description.concepts else model.cuis[0]
+        target = _Target(cui := _find_concept(model, concept) if concept else best)
+        name, views = model.name_of(cui), views[: len(model.branches)]
+    score = float(target.scores(model, views, [view.outputs["features"] for view in views])[0])
     if method == "shap":
-        return HeatMap(*named, *_shap_map(model, views, cui, picture.pixels.shape))
-    return HeatMap(*named, _class_map(model, views, cui, method, picture.pixels.shape))
+        return HeatMap(cui, name, score, picture.pixels, *_shap_map(model, views, target, picture.pixels.shape))
+    maps = [_class_map(view, target, method, picture.pixels.shape) for view in filter(target.head_in, views)]
+    return HeatMap(cui, name, score, picture.pixels, np.mean(maps, 0))

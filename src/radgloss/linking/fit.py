@@ -15,7 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.neural_network import MLPClassifier
 
-from radgloss.corpus.tables import read_pairs, read_table
+from radgloss.datasets.tables import read_pairs, read_table
+from radgloss.f1 import f1
 from radgloss.linking.linker import FOLDER, best_by_concept, judge, run_network, term_weights
 from radgloss.linking.phrases import LONGEST_PHRASE, Mention, PhraseBook, Trigger, mention_features, ngrams, stems
 
@@ -131,11 +132,11 @@ def fit(captions: Sequence[str], concepts: Sequence[Sequence[str]], names: Mappi
     weights |= {"idf": idf, "terms": fitted[:-1], "bias": fitted[-1]}
     scores[:, :_COMMON] = run_network(weights, "common", inputs)
 
-    def f1(threshold: float) -> float:
+    def mean_f1(threshold: float) -> float:
         chosen = scores >= threshold
-        return float((2 * (chosen & truth).sum(1) / (chosen.sum(1) + truth.sum(1)).clip(1)).mean())
+        return float(f1((chosen & truth).sum(1), chosen.sum(1), truth.sum(1), 0).mean())
 
-    threshold = max((np.arange(6, 13) / 20).tolist(), key=f1)
+    threshold = max((np.arange(6, 13) / 20).tolist(), key=mean_f1)
     phrases = _learn_phrases(phrases_of, truth, np.arange(len(words)), listed_names).triggers
     settings = {"cuis": cuis, "names": listed_names, "threshold": threshold, "phrases": phrases, "terms": terms}
     out.mkdir(exist_ok=True)
@@ -143,7 +144,7 @@ def fit(captions: Sequence[str], concepts: Sequence[Sequence[str]], names: Mappi
     save_file(
         {name: np.ascontiguousarray(value, np.float16) for name, value in weights.items()}, out / "weights.safetensors"
     )
-    return f1(threshold)
+    return mean_f1(threshold)
 
 
 def main(captions: Path, concepts: Path, mapping: Path, out: Path = FOLDER) -> None:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from safetensors.numpy import load_file
 
-from radgloss.corpus.vocabulary import MODALITIES
 from radgloss.linking.phrases import WORD, Mention, PhraseBook, Trigger, mention_features, ngrams, stems
+from radgloss.ontology.concepts import MODALITIES, levels_as_t3
 from radgloss.threads import batched
 
 FOLDER = Path(__file__).parent / "model"
@@ -39,18 +39,20 @@ def term_weights(words: Sequence[str], terms: Mapping[str, int], idf: np.ndarray
     return columns, values / (np.sqrt(values @ values) + 1e-9)
 
 
-def best_by_concept(mentions: Sequence[Sequence[Mention]], chances: Sequence[np.ndarray], concepts: int) -> np.ndarray:
+def best_by_concept(
+    mentions: Sequence[Sequence[Mention]], probabilities: Sequence[np.ndarray], concepts: int
+) -> np.ndarray:
     best = np.zeros((len(mentions), concepts), np.float32)
     for row, found in enumerate(mentions):
-        np.maximum.at(best[row], [mention.trigger.concept for mention in found], chances[row])
+        np.maximum.at(best[row], [mention.trigger.concept for mention in found], probabilities[row])
     return best
 
 
 def judge(weights: Mapping[str, np.ndarray], mentions: Sequence[Sequence[Mention]]) -> list[np.ndarray]:
     """The probability of each caption's each mention."""
     features = np.array([row for found in mentions for row in mention_features(found)], np.float32)
-    chances = run_network(weights, "mention", features)[:, 0] if len(features) else features
-    return np.split(chances, np.cumsum([len(found) for found in mentions], dtype=int))[:-1]
+    probabilities = run_network(weights, "mention", features)[:, 0] if len(features) else features
+    return np.split(probabilities, np.cumsum([len(found) for found in mentions], dtype=int))[:-1]
 
 
 class Linker:
@@ -65,7 +67,7 @@ class Linker:
         self._modalities = [column for column, cui in enumerate(self.cuis) if cui in MODALITIES]
 
     def _scores(self, captions: Sequence[str]) -> np.ndarray:
-        words = [stems(caption)[:_MOST_WORDS] for caption in captions]
+        words = [stems(levels_as_t3(caption))[:_MOST_WORDS] for caption in captions]
         mentions = [self._book.mentions(each) for each in words]
         scores = best_by_concept(mentions, judge(self._weights, mentions), len(self.cuis))
         weighted = (term_weights(each, self._terms, self._weights["idf"]) for each in words)
@@ -90,11 +92,11 @@ class Linker:
 
     def entities(self, captions: Sequence[str]) -> list[list[Entity]]:
         """Only what the text itself names, with its place."""
-        mentions = [self._book.mentions(stems(caption)[:_MOST_WORDS]) for caption in captions]
+        mentions = [self._book.mentions(stems(levels_as_t3(caption))[:_MOST_WORDS]) for caption in captions]
         results = []
-        for caption, found, chances in zip(captions, mentions, judge(self._weights, mentions), strict=True):
+        for caption, found, probabilities in zip(captions, mentions, judge(self._weights, mentions), strict=True):
             spans = [match.span() for match in WORD.finditer(caption.lower())]
-            likely = (mention for mention, chance in zip(found, chances, strict=True) if chance >= 0.5)
+            likely = (mention for mention, probability in zip(found, probabilities, strict=True) if probability >= 0.5)
             results.append(
                 [Entity(spans[start][0], spans[end - 1][1], self.cuis[why.concept]) for start, end, why in likely]
             )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-WORD = re.compile(r"[a-z0-9]+")
+WORD = re.compile(r"(?:[a-z0-9](?![\u0300-\u036f]))+")  # a letter with a combining accent reads as its composed form
 LONGEST_PHRASE = 5
 
 

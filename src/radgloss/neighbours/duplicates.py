@@ -1,11 +1,11 @@
 """Finds pictures that are the same but for size, compression or brightness."""
 
-import faiss
 import numpy as np
+
+from radgloss.neighbours.vectors import EXACT_UP_TO, new_index
 
 SAME_PICTURE = 0.95
 _NEIGHBOURS = 8
-_EXACT_UP_TO = 50_000
 
 
 def duplicate_pairs(signatures: np.ndarray) -> list[tuple[int, int, float]]:
@@ -13,9 +13,7 @@ def duplicate_pairs(signatures: np.ndarray) -> list[tuple[int, int, float]]:
     if len(signatures) < 2:
         return []
     signatures = np.ascontiguousarray(signatures, np.float32)
-    index = faiss.index_factory(
-        signatures.shape[1], "Flat" if len(signatures) <= _EXACT_UP_TO else "HNSW16", faiss.METRIC_INNER_PRODUCT
-    )
+    index = new_index(signatures.shape[1], "Flat" if len(signatures) <= EXACT_UP_TO else "HNSW16")
     index.add(signatures)
     similarity, nearest = index.search(signatures, min(_NEIGHBOURS, len(signatures)))
     pairs = {

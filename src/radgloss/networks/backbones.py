@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from radgloss.errors import UsageError
+from radgloss.networks.pretrained import refuse_missing_folder
 from radgloss.networks.specs import EncoderSpec
 
 Architecture = dict[str, Any]
@@ -88,8 +89,11 @@ class TransformersBackbone(Backbone):
         self.arguments = {"interpolate_pos_encoding": True} if resizes else {}
 
     def forward(self, images: Tensor) -> tuple[Tensor | None, Tensor]:
-        features = self.network(pixel_values=images, **self.arguments).last_hidden_state
-        return _split_tokens(features) if features.ndim == 3 else (None, features.permute(0, 2, 3, 1))
+        outputs = self.network(pixel_values=images, **self.arguments)
+        if (features := outputs.last_hidden_state).ndim == 4:
+            return None, features.permute(0, 2, 3, 1)
+        summary, grid = _split_tokens(features)
+        return outputs.get("pooler_output") if summary is None else summary, grid  # SigLIP pools by attention
 
 
 def _open_clip_name(spec: EncoderSpec) -> str:
@@ -141,6 +145,8 @@ def build_backbone(spec: EncoderSpec, architecture: Architecture | None) -> Back
     library = {"timm": TimmBackbone, "open_clip": ClipBackbone}.get(spec.name.partition("/")[0], TransformersBackbone)
     if spec.blocks and library is not TimmBackbone:
         raise UsageError("encoder.blocks works only with timm's vision transformers")
+    if architecture is None:
+        refuse_missing_folder(spec.name)
     try:
         return library(spec, architecture)
     except Exception as error:  # three libraries and the hub each have their own kinds

@@ -1,15 +1,16 @@
-"""Heads that read an image's feature vector: concepts, caption words and the domain check."""
+"""Heads that read an image's feature vector: their networks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from radgloss.networks.familiarity import Familiarity
 from radgloss.networks.specs import HeadSpec
 from radgloss.networks.standardise import Standardise
+from radgloss.networks.typicality import Typicality
 
 
 class FeedForward(nn.Sequential):
@@ -99,7 +100,7 @@ class Neighbours(nn.Module):
         return votes[:, :-1].logit(1e-3) + 0.25 * query @ self.centroids.T
 
 
-_CONCEPT_HEADS = {
+_NETWORKS = {
     "compact": _compact,
     "linear": _linear,
     "three-layer": _three_layer,
@@ -109,27 +110,26 @@ _CONCEPT_HEADS = {
 
 
 class Heads(Standardise):
-    """Logits by name. A head with nothing to predict is left out."""
+    """Logits by name, from each head's spec and number of labels."""
 
-    def __init__(self, spec: HeadSpec, width: int, concepts: int, words: int) -> None:
+    def __init__(self, width: int, heads: Mapping[str, tuple[HeadSpec, int]]) -> None:
         super().__init__(width)
-        self.reads_raw_features = spec.kind in ("linear", "three-layer", "kclip")
-        self.heads = nn.ModuleDict({"domain": _compact(width, 1, HeadSpec(width=64))})
-        self.familiarity = Familiarity(width)
-        if concepts:
-            self.heads["concepts"] = _CONCEPT_HEADS[spec.kind](width, concepts, spec)
-        if words:
-            self.heads["words"] = _compact(width, words, HeadSpec())
+        self.heads: Any = nn.ModuleDict(
+            {name: _NETWORKS[spec.kind](width, size, spec) for name, (spec, size) in heads.items()}
+        )
+        self.read_raw_features = {
+            name for name, (spec, _) in heads.items() if spec.kind not in ("compact", "neighbours")
+        }
+        self.typicality = Typicality(width)
 
     def forward(self, features: Tensor, names: Sequence[str] = ()) -> dict[str, Tensor]:
         """With `names`, only those heads run, and the domain logit is its head's alone."""
         standard = self.standardised(features)
         outputs = {
-            name: head(features if name == "concepts" and self.reads_raw_features else standard)
-            for name, head in self.heads.items()
-            if name in names or not names
+            name: self.heads[name](features if name in self.read_raw_features else standard)
+            for name in names or self.heads
         }
         outputs["embedding"] = standard
         if not names:
-            outputs["domain"] = outputs["domain"] + self.familiarity(outputs)
+            outputs["domain"] = outputs["domain"] + self.typicality(outputs)
         return outputs

@@ -10,17 +10,27 @@ from huggingface_hub import hf_hub_download
 
 from radgloss.errors import RadglossError, UsageError
 from radgloss.hardware import free_memory, has_fast_bfloat16
-from radgloss.networks.flax import FLAX_WEIGHTS, read_flax
+from radgloss.networks.captioners.flax import FLAX_WEIGHTS, read_flax
 from radgloss.networks.specs import LanguageSpec
 
+_USUAL_FOLDERS = ("model", "models", "checkpoints", "weights", "runs", "out", "output", "outputs")
 _BYTES_A_TUNED_WEIGHT = 20  # itself, its gradient, Adam's two moments and the best epoch's copy
 
 
+def refuse_missing_folder(name: str) -> None:
+    """A mistyped folder must not be sent to the hub as an id."""
+    path = Path(name).expanduser()
+    is_path = name.startswith((".", "~")) or path.is_absolute() or name.partition("/")[0].lower() in _USUAL_FOLDERS
+    if (is_path or (len(path.parts) > 1 and path.parent.is_dir())) and not path.exists():
+        raise UsageError(f"{name}: no such folder")
+
+
 @contextmanager
-def loading(what: str, advice: str = "") -> Iterator[None]:
+def loading(name: str, advice: str = "") -> Iterator[None]:
     """Keeps transformers quiet, and turns its failures into one line."""
     from transformers.utils import logging
 
+    refuse_missing_folder(name)
     level = logging.get_verbosity()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
@@ -29,7 +39,7 @@ def loading(what: str, advice: str = "") -> Iterator[None]:
     except RadglossError:
         raise
     except Exception as error:  # the hub, tokenizers and transformers each have their own kinds
-        raise UsageError(f"{what}: cannot be loaded ({' '.join(str(error).split())[:250]}){advice}") from error
+        raise UsageError(f"{name}: cannot be loaded ({' '.join(str(error).split())[:250]}){advice}") from error
     finally:
         logging.set_verbosity(level)
 
@@ -60,7 +70,7 @@ def empty_language_model(config: Any) -> Any:
 
 def check_fits(spec: LanguageSpec, device: torch.device, dtype: torch.dtype, shards: int = 1) -> None:
     """Counts the weights from the config alone, before any is downloaded."""
-    with loading(f"language model {spec.name}"), torch.device("meta"):
+    with loading(spec.name), torch.device("meta"):
         config = language_config(spec)
         weights = empty_language_model(config).num_parameters()
     needed = weights * (_BYTES_A_TUNED_WEIGHT if config.is_encoder_decoder else dtype.itemsize / shards)

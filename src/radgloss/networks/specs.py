@@ -2,13 +2,10 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from radgloss.images.preprocessing import Step
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+from radgloss.preprocessing.steps import Step
+from radgloss.storage.formats import Settings
 
 
 class EncoderSpec(Settings):

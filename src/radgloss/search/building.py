@@ -1,162 +1,209 @@
-"""Makes an index, or brings one up to date by describing only what is new or changed."""
+"""Makes an index, or brings one up to date. An image is read only if it, or the encoder, has changed."""
 
 import os
-import shutil
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from radgloss.corpus.examples import Example
-from radgloss.corpus.layouts import has_label_tables, read_corpus, split_named
-from radgloss.corpus.tables import read_table
-from radgloss.errors import InputError, UsageError, counted
-from radgloss.files import PathLike, atomic_folder, text_digest
-from radgloss.images.series import Case, group_cases
-from radgloss.images.sources import Source, file_source, find_images, stored_in, with_distinct_ids, zip_sources
+from radgloss.cases.archives import is_archive
+from radgloss.cases.series import CaseFiles, group_cases
+from radgloss.cases.sources import distinct_ids, file_source, find_images
+from radgloss.datasets.examples import Example
+from radgloss.datasets.layouts import find_corpus
+from radgloss.datasets.split_names import split_named
+from radgloss.errors import InputError, UsageError
+from radgloss.inference.model import Model
+from radgloss.models.folder import STARTER
+from radgloss.models.options import Options
 from radgloss.neighbours.vectors import Vectors, training_size
 from radgloss.progress import log, track
-from radgloss.remote import is_url, remote_files
-from radgloss.runtime.folder import STARTER, check_destination
-from radgloss.runtime.model import Model
-from radgloss.runtime.options import Options
-from radgloss.search.store import FORMAT, MANIFEST, RECORDS, VECTORS, Manifest, Records, read_manifest
+from radgloss.schema import Description
+from radgloss.search.files import REFERENCES, reopen, same_picture, stamp, was_deleted
+from radgloss.search.store import FILES, INDEX_FORMAT, MANIFEST, RECORDS, VECTORS, Item, Manifest, Records
 from radgloss.search.terms import predicted_terms, reference_terms
+from radgloss.storage.files import PathLike, replacing_folder, workspace
+from radgloss.storage.remote import is_url
+from radgloss.threads import batched
+
+_OPTIONS = Options(searchable=True)
 
 
 @dataclass
 class Changes:
+    """What an update did. `refreshed` rows were made again from stored features, and `absent` files keep theirs."""
+
     described: int = 0
     unchanged: int = 0
     dropped: int = 0
     errors: list[str] = field(default_factory=list)
+    refreshed: int = 0
+    absent: list[str] = field(default_factory=list)
 
 
-@lru_cache(maxsize=8)
-def _packed_sources(container: Path, modified: int) -> dict[str, Source]:
-    if container.suffix.lower() != ".parquet":
-        return {source.label: source for source in zip_sources(str(container))}
-    from radgloss.corpus.shards import shard_sources
-
-    return {source.label: source for source in shard_sources(read_table(container))}
-
-
-def reopen(path: str) -> Source | None:
-    """An indexed image by its path, which may pass through an archive. None if it is gone."""
-    if is_url(path):
-        return next((file_source(path, file) for file in remote_files(path) if file.url == path), None)
-    if not (container := stored_in(path)).is_file():
-        return None
-    return (
-        file_source(path)
-        if container == Path(path)
-        else _packed_sources(container, container.stat().st_mtime_ns).get(path)
-    )
-
-
-def _references(path: Path) -> dict[str, Example]:
-    """The labelled images below a path: a corpus, or one split's folder or zip inside a corpus."""
-    root = path if path.is_dir() and has_label_tables(path) else path.parent if split_named(path.name) else None
-    if root is None or not (root == path or any(root.glob("*.csv"))):
-        return {}
+def _labelled(path: Path) -> list[Example]:
+    """The labelled images below a path: a corpus, or one split's folder or archive inside a corpus."""
     try:
-        examples = {example.image.label: example for example in read_corpus(root) if example.source}
+        corpus = find_corpus(path, plain_text=False) if path.is_dir() or is_archive(str(path)) else None
+        if not corpus and split_named(path.name) and any(path.parent.glob("*.csv")):
+            corpus = find_corpus(path.parent, plain_text=False)
     except InputError as error:
         log.warning("Indexing without reference captions: %s", error)
-        return {}
-    return {label: example for label, example in examples.items() if label.startswith(f"{path}{os.sep}")}
+        return []
+    below = (each for each in corpus or () if each.source and Path(each.image.label).is_relative_to(path))
+    return [each for each in below if each.caption is not None or each.cuis is not None]
 
 
-def _wanted(paths: Sequence[PathLike], series: bool) -> tuple[list[Case], dict[str, Example], int]:
-    places = [Path(os.path.abspath(path)) for path in paths if not is_url(path)]
-    references = {label: example for place in places for label, example in _references(place).items()}
-    found = find_images([*places, *filter(is_url, paths)])
-    sources = {example.image.label: example.image for example in references.values() if example.image.content}
-    sources |= {source.label: source for source in found.sources}
-    return group_cases(list(sources.values()), series), references, found.passed_over
+def _references(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: row[name] for name in REFERENCES if name in row}
+
+
+class _Update:
+    def __init__(self, records: Records, model: Model, paths: Sequence[PathLike], series: bool) -> None:
+        self._records, self._model, self._fingerprint, self.changes = records, model, model.fingerprint, Changes()
+        self._places = [os.path.abspath(path) for path in paths if not is_url(path)]
+        labelled = [example for place in self._places for example in _labelled(Path(place))]
+        self._given = {
+            each.image.label: dict(
+                zip(REFERENCES, (each.caption, None if each.cuis is None else [*each.cuis]), strict=True)
+            )
+            for each in labelled
+        }
+        found = find_images([*self._places, *filter(is_url, paths)])
+        sources = {each.image.label: each.image for each in labelled if each.image.content}
+        sources |= {source.label: source for source in found.sources}
+        self._cases = {case.source.label: case for case in group_cases(list(sources.values()), series)}
+        self._in_series, self._passed_over = sources.keys() - self._cases.keys(), found.passed_over
+        self._series_in = cache(lambda folder: group_cases(find_images(folder).sources, by_series=True))
+
+    def _reopened(self, item: Item) -> CaseFiles | None:
+        if not (source := reopen(item.path)):
+            return None
+        series = self._series_in(os.path.dirname(item.path)) if "slices" in item.row else ()
+        return next((case for case in series if case.source.label == item.path), CaseFiles.single(source))
+
+    def _write(self, description: Description, old: Item | None) -> None:
+        path = str(description.path)
+        references, case = self._given.get(path) or _references(old.row if old else {}), self._cases.get(path)
+        row = replace(description, id="").as_row() | references
+        item = Item(old.number if old else 0, path, stamp(case, row) if case else old.stamp if old else "", row)
+        terms = predicted_terms(description) | reference_terms(row.get(REFERENCES[0]), row.get(REFERENCES[1]))
+        self._records.put(item, description, self._fingerprint, terms)
+
+    def _refresh(self, items: list[Item]) -> list[Item]:
+        """From stored encodings. Returns the items that have none from this model's encoders."""
+        needed, left = {branch.fingerprint for branch in self._model.interpreter.branches_for(_OPTIONS)}, []
+        for batch in batched(track(items, "Refreshing", len(items)), 256):
+            ready = []
+            for item in batch:
+                if (encoding := self._records.encoding(item.number)) and needed <= encoding.features.keys():
+                    kept = {name: item.row[name] for name in ("frame", "frames", "slices") if name in item.row}
+                    ready.append((Description("", item.path, encoding=encoding, **kept), item))
+                else:
+                    left.append(item)
+            if ready:
+                self._model.interpret([description for description, _ in ready], _OPTIONS)
+            for description, item in ready:
+                self._write(description, item)
+        self.changes.refreshed = len(items) - len(left)
+        return left
+
+    def _describe(self, cases: list[CaseFiles], earlier: list[Item]) -> set[int]:
+        """A picture keeps an earlier item's number and references, even if it has moved. Returns those numbers."""
+        kept, by_name = set[int](), dict[str, list[Item]]()
+        for item in earlier:
+            by_name.setdefault(item.path if item.path in self._cases else os.path.basename(item.path), []).append(item)
+        for description in track(
+            self._model.describe_cases(cases, _OPTIONS, self._passed_over), "Indexing", len(cases)
+        ):
+            if not description.encoding or (signature := description.encoding.signature) is None:
+                self.changes.errors.append(str(description.error))
+                continue
+            namesakes = by_name.get(path := str(description.path)) or by_name.get(os.path.basename(path), [])
+            free = (each for each in namesakes if each.number not in kept)
+            same = next((each for each in free if same_picture(self._records.signature(each.number), signature)), None)
+            kept |= {same.number} if same else set()
+            self._write(description, same)
+            self.changes.described += 1
+        return kept
+
+    def run(self, prune: bool) -> Changes:
+        models, items = dict(self._records.query("SELECT number, model FROM encodings")), self._records.items()
+        outdated, changed, gone, absent = list[Item](), list[Item](), list[Item](), list[Item]()
+        unread = self._cases.keys() - {item.path for item in items}
+        for item in items:
+            case = None if item.path in self._in_series else self._cases.get(item.path) or self._reopened(item)
+            is_current = models.get(item.number) == self._fingerprint
+            if case and stamp(case, item.row) == item.stamp:
+                self._cases[item.path] = case
+                if is_current and self._given.get(item.path) in (None, _references(item.row)):
+                    self.changes.unchanged += 1
+                else:
+                    outdated.append(item)
+            elif case and reopen(item.path):
+                self._cases[item.path] = case
+                changed.append(item)
+            elif prune or item.path in self._in_series or was_deleted(item.path, self._places):
+                gone.append(item)
+            else:
+                self._cases.pop(item.path, None)
+                absent.append(item)
+                outdated += [item] * (not is_current)
+        again = [item for item in self._refresh(outdated) if item.path in self._cases]
+        unread |= {item.path for item in (*changed, *again)}
+        cases = [case for path, case in self._cases.items() if path in unread]
+        kept = self._describe(cases, [*changed, *again, *gone, *absent])
+        self._records.remove([item.number for item in (*changed, *gone) if item.number not in kept])
+        self.changes.dropped = sum(item.number not in kept for item in gone)
+        self.changes.absent = [item.path for item in absent if item.number not in kept]
+        return self.changes
 
 
 def _name_items(records: Records) -> int:
     """Gives ids over the whole index, since a new file can share its name with an old one."""
-    items = records.query("SELECT number, path, row ->> 'id' FROM items")
-    sources = with_distinct_ids([file_source(os.fsdecode(path)) for _, path, _ in items])
-    for (number, _, old), source in zip(items, sources, strict=True):
-        if (new := source.id.encode(errors="backslashreplace").decode()) != old:
+    items = records.query("SELECT number, path, json_extract(row, '$.id') FROM items")
+    ids = distinct_ids([file_source(os.fsdecode(path)) for _, path, _ in items])
+    for (number, _, old), id_ in zip(items, ids, strict=True):
+        if (new := id_.encode(errors="backslashreplace").decode()) != old:
             records.query("UPDATE items SET row = json_set(row, '$.id', ?) WHERE number = ?", new, number)
     return len(items)
 
 
-def _update(records: Records, paths: Sequence[PathLike], model: Model, series: bool) -> Changes:
-    cases, references, passed_over = _wanted(paths, series)
-    labels = {label: (example.caption, example.cuis) for label, example in references.items()}
-    stamps = {case.source.label: text_digest(case.stamp(), labels.get(case.source.label)) for case in cases}
-    covered = {source.label for case in cases for source in case.members}
-    changes, stale, current = Changes(), [], set()
-    for number, stored, stamp in records.query("SELECT number, path, stamp FROM items"):
-        path = os.fsdecode(stored)
-        if stamps.get(path) == stamp or (path not in covered and reopen(path)):
-            current.add(path)
-        else:
-            stale.append(number)
-            changes.dropped += path not in stamps
-    records.remove(stale)
-    changes.unchanged = len(current)
-
-    cases = [case for case in cases if case.source.label not in current]
-    descriptions = model.describe_cases(cases, Options(searchable=True), passed_over)
-    for description in track(descriptions, "Indexing", len(cases)):
-        if description.error:
-            changes.errors.append(description.error)
-            continue
-        path = str(description.path)
-        row, (caption, cuis) = replace(description, id="").as_row(), labels.get(path, (None, None))
-        if path in labels:
-            row |= {"reference_caption": caption, "reference_cuis": cuis}
-        terms = predicted_terms(description) | reference_terms(caption, cuis or ())
-        records.add(os.fsencode(path), stamps[path], row, terms, description.signature, description.embedding)
-        changes.described += 1
-    return changes
-
-
 def write_vectors(records: Records, size: int, folder: Path) -> None:
-    sampled = "number IN (SELECT number FROM items ORDER BY number * 2654435761 % 4294967296 LIMIT ?)"
+    sampled = (
+        "number IN (SELECT number FROM items WHERE vector NOT NULL ORDER BY number * 2654435761 % 4294967296 LIMIT ?)"
+    )
     sample = records.matrix("vector", sampled, training_size(size))[1]
     Vectors.build(size, sample, records.vector_batches()).write(folder / VECTORS)
 
 
-def check_same_model(folder: Path, manifest: Manifest, model: Model) -> None:
-    if manifest.model_fingerprint != model.folder.embedding_fingerprint:
-        raise UsageError(
-            f"{folder}: holds the vectors of another model ({manifest.model or 'the starter'}, as it then was). "
-            "Pass that model with --model, or rebuild the index with --overwrite"
-        )
-
-
-def build_index(paths: Sequence[PathLike], out: Path, model: Model, series: bool, overwrite: bool) -> Changes:
-    check_destination(out, overwrite=True, marker=MANIFEST, format_name=FORMAT)
+def build_index(
+    paths: Sequence[PathLike], out: Path, model: Model, series: bool, overwrite: bool, prune: bool
+) -> Changes:
+    INDEX_FORMAT.check_destination(out, overwrite=True)
     if any(Path(path).resolve().is_relative_to(out.resolve()) for path in paths):
         raise UsageError(f"{out}: holds the images; choose another output")
-    if foreign := {file.name for file in out.glob("[!.]*")} - {MANIFEST, RECORDS, VECTORS}:
-        raise UsageError(f"{out}: is about to be rewritten, so move out {counted(foreign, 'other file')}")
-    updating = (out / MANIFEST).exists() and not overwrite
-    if updating:
-        check_same_model(out, manifest := read_manifest(out), model)
-        series = series or manifest.series
-    with atomic_folder(out) as folder:
-        if updating:
-            shutil.copyfile(out / RECORDS, folder / RECORDS)
-        records = Records(folder, writable=True)
-        changes = _update(records, paths, model, series)
-        if not (size := _name_items(records)):
-            raise InputError("\n".join([f"{out}: there is no readable image to index", *changes.errors[:5]]))
-        if updating and not (changes.described or changes.dropped or changes.errors):
-            shutil.copyfile(out / VECTORS, folder / VECTORS)
-        else:
-            write_vectors(records, size, folder)
-        records.close()
+    with workspace(out), replacing_folder(out, FILES) as folder:
+        if old := INDEX_FORMAT.read(out) if (out / MANIFEST).exists() and not overwrite else None:
+            (out / RECORDS).copy(folder / RECORDS)
+        elif not paths:
+            raise UsageError(f"{out}: there is no index to update; name the images to put in it")
+        series, embeddings = series or bool(old and old.series), model.folder.embedding_fingerprint
+        with closing(Records(folder, writable=True)) as records:
+            changes = _Update(records, model, paths, series).run(prune)
+            if old and old.model_fingerprint != embeddings:  # an absent file's vector cannot be compared with the rest
+                current = "SELECT number FROM encodings WHERE model = ?"
+                records.query(f"UPDATE items SET vector = NULL WHERE number NOT IN ({current})", model.fingerprint)
+            size = _name_items(records)
+            if not (vectors := records.query("SELECT count(vector) FROM items")[0][0]):
+                raise InputError("\n".join([f"{out}: there is no readable image to index", *changes.errors[:5]]))
+            if old and old.images == size == changes.unchanged:
+                (out / VECTORS).copy(folder / VECTORS)
+            else:
+                write_vectors(records, vectors, folder)
+            records.commit()
         location = None if model.folder.path == STARTER else os.path.abspath(model.folder.path)
-        manifest = Manifest(
-            model=location, model_fingerprint=model.folder.embedding_fingerprint, series=series, images=size
-        )
-        (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        INDEX_FORMAT.write(folder, Manifest(model=location, model_fingerprint=embeddings, series=series, images=size))
     return changes

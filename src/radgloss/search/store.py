@@ -1,100 +1,115 @@
 """An index folder: index.json, the records in SQLite, and the vectors in FAISS."""
 
+import errno
 import json
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import ValidationError
+from safetensors.numpy import load, save
 
-from radgloss.errors import InputError, list_faults
-from radgloss.networks.specs import Settings
-
-FORMAT = "radgloss-index"
-FORMAT_VERSION = 1
-MANIFEST, RECORDS, VECTORS = "index.json", "records.sqlite", "vectors.faiss"
-
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS items (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB UNIQUE, stamp TEXT, row TEXT, signature BLOB, vector BLOB);
-CREATE TABLE IF NOT EXISTS terms (term TEXT, number INTEGER, weight REAL, PRIMARY KEY (term, number)) WITHOUT ROWID;
-"""
+from radgloss.schema import Description, Encoding, Header
+from radgloss.storage.formats import Settings, StoredFormat
 
 
 class Manifest(Settings):
-    format: str = FORMAT
-    format_version: int = FORMAT_VERSION
     model: str | None  # a folder, or None for the starter
-    model_fingerprint: str
+    model_fingerprint: str  # of its embeddings
     series: bool
     images: int
 
 
-def read_manifest(folder: Path) -> Manifest:
-    try:
-        values = dict(json.loads((folder / MANIFEST).read_bytes()))
-        if (version := values.get("format_version")) != FORMAT_VERSION:
-            raise InputError(
-                f"{folder}: has index format {version}, and this radgloss reads {FORMAT_VERSION}; upgrade it"
-            )
-        return Manifest.model_validate(values)
-    except FileNotFoundError, NotADirectoryError:
-        raise InputError(f"{folder}: not an index; make one with radgloss index") from None
-    except (OSError, ValueError, TypeError) as error:
-        raise damaged(folder, list_faults(error) if isinstance(error, ValidationError) else error) from None
+# Version 2 adds the table of encodings, which the first update fills.
+INDEX_FORMAT = StoredFormat("index", "index.json", Manifest, [lambda values: values])
+FILES = RECORDS, VECTORS, MANIFEST = "records.sqlite", "vectors.faiss", INDEX_FORMAT.file
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS items (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB UNIQUE, stamp TEXT, row TEXT, signature BLOB, vector BLOB);
+CREATE TABLE IF NOT EXISTS terms (term TEXT, number INTEGER, weight REAL, PRIMARY KEY (term, number)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS encodings (number INTEGER PRIMARY KEY, model TEXT, header TEXT, features BLOB);
+CREATE TEMP TABLE new_terms (term, number, weight);
+"""
+_AMONG = "number IN (SELECT value FROM json_each(?))"
 
 
-def damaged(folder: Path, cause: object) -> InputError:
-    return InputError(f"{folder}: the index is damaged ({cause}); rebuild it with --overwrite")
+class Item(NamedTuple):
+    number: int
+    path: str
+    stamp: str
+    row: dict[str, Any]
 
 
-def _matrix(blobs: Sequence[bytes]) -> np.ndarray:
-    if not blobs:
-        return np.zeros((0, 1), np.float32)
-    return np.frombuffer(b"".join(blobs), np.float16).reshape(len(blobs), -1).astype(np.float32)
+def _failure(folder: Path, cause: object) -> Exception:
+    if getattr(cause, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
+        return OSError(errno.ENOSPC, str(cause))
+    return INDEX_FORMAT.damaged(folder, f"{cause}; rebuild it with --overwrite")
+
+
+def _halves(vector: np.ndarray | None) -> bytes | None:
+    return None if vector is None else vector.astype(np.float16).tobytes()
 
 
 class Records:
     def __init__(self, folder: Path, writable: bool = False) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+        self._folder, self._lock, self._rewritten = folder, threading.Lock(), list[int]()
+        if not (writable or (folder / RECORDS).is_file()):
+            raise _failure(folder, f"{RECORDS} is missing")
         try:
-            address = f"{(folder / RECORDS).resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
-            self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
-            if writable:  # always a private copy, which is renamed into place when whole
-                self._database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {_SCHEMA}")
+            self._database = sqlite3.connect(folder / RECORDS, check_same_thread=False)
+            # What is written is always a private copy, which is renamed into place when whole.
+            writing = f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {_SCHEMA}"
+            self._database.executescript(writing if writable else "PRAGMA query_only = ON")
         except sqlite3.Error as error:
-            raise damaged(folder, error) from None
+            raise _failure(folder, error) from None
 
     def query(self, sql: str, *values: object) -> list[Any]:
         try:
             with self._lock:
                 return self._database.execute(sql, values).fetchall()
         except sqlite3.Error as error:
-            raise damaged(self._folder, error) from None
+            raise _failure(self._folder, error) from None
 
-    def add(self, path: bytes, stamp: str, row: Mapping[str, Any], terms: Mapping[str, float], *vectors: Any) -> None:
-        blobs = [vector.astype(np.float16).tobytes() for vector in vectors]
-        insert = "INSERT INTO items (path, stamp, row, signature, vector) VALUES (?, ?, ?, ?, ?)"
-        number = self._database.execute(insert, (path, stamp, json.dumps(row), *blobs)).lastrowid
-        self._database.executemany(
-            "INSERT INTO terms VALUES (?, ?, ?)", [(term, number, weight) for term, weight in terms.items()]
-        )
+    def items(self, condition: str = "1", *values: object) -> list[Item]:
+        found = self.query(f"SELECT number, path, stamp, row FROM items WHERE {condition}", *values)
+        return [Item(number, os.fsdecode(path), stamp, json.loads(row)) for number, path, stamp, row in found]
 
-    def remove(self, numbers: Sequence[int]) -> None:
-        for table in ("items", "terms") if numbers else ():
-            self.query(f"DELETE FROM {table} WHERE number IN (SELECT value FROM json_each(?))", json.dumps(numbers))
+    def put(self, item: Item, description: Description, model: str, terms: Mapping[str, float]) -> None:
+        """An item numbered 0 is new."""
+        encoding = description.encoding
+        assert encoding
+        values = item.number or None, os.fsencode(item.path), item.stamp, json.dumps(item.row)
+        vectors = _halves(encoding.signature), _halves(description.embedding)
+        self.query("REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?)", *values, *vectors)
+        number = item.number or self.query("SELECT last_insert_rowid()")[0][0]
+        header = json.dumps([encoding.featureless, encoding.header._asdict()])
+        self.query("REPLACE INTO encodings VALUES (?, ?, ?, ?)", number, model, header, save(encoding.features))
+        self.query("INSERT INTO new_terms SELECT key, ?, value FROM json_each(?)", number, json.dumps(terms))
+        self._rewritten += [number] * bool(item.number)
 
-    def row(self, number: int) -> dict[str, Any] | None:
-        found = self.query("SELECT row FROM items WHERE number = ?", number)
-        return json.loads(found[0][0]) if found else None
+    def encoding(self, number: int) -> Encoding | None:
+        for header, features in self.query("SELECT header, features FROM encodings WHERE number = ?", number):
+            featureless, stated = json.loads(header)
+            stated["flags"] = tuple(stated["flags"])
+            return Encoding(Header(**stated), featureless, self.signature(number), load(features))
+        return None
+
+    def signature(self, number: int) -> np.ndarray:
+        return self.matrix("signature", "number = ?", number)[1][0]
+
+    def remove(self, numbers: Sequence[int], tables: Sequence[str] = ("items", "terms", "encodings")) -> None:
+        for table in tables if numbers else ():
+            self.query(f"DELETE FROM {table} WHERE {_AMONG}", json.dumps(numbers))
 
     def matrix(self, column: str, condition: str = "1", *values: object) -> tuple[np.ndarray, np.ndarray]:
         """Item numbers, and their vectors or signatures."""
-        found = self.query(f"SELECT number, {column} FROM items WHERE {condition}", *values)
-        return np.array([number for number, _ in found], np.int64), _matrix([blob for _, blob in found])
+        found = self.query(f"SELECT number, {column} FROM items WHERE {column} NOT NULL AND {condition}", *values)
+        halves = np.frombuffer(b"".join(blob for _, blob in found), np.float16)
+        numbers = np.array([number for number, _ in found], np.int64)
+        return numbers, halves.reshape(len(found), -1 if found else 1).astype(np.float32)
 
     def vector_batches(self, size: int = 20_000) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         last = 0
@@ -102,6 +117,10 @@ class Records:
             yield batch
             last = int(batch[0][-1])
 
+    def commit(self) -> None:
+        self.remove(self._rewritten, ["terms"])
+        self.query("INSERT INTO terms SELECT * FROM new_terms ORDER BY term, number")
+        self.query("COMMIT")
+
     def close(self) -> None:
-        self._database.commit()
         self._database.close()

@@ -1,25 +1,29 @@
-"""The model card, with scores measured by running the finished folder as a user would."""
+"""Measures a finished model on held-out images, as a user would run it, and writes its card."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
-from radgloss.corpus.examples import Corpus, Example
-from radgloss.corpus.tables import Row
-from radgloss.images.series import Case
-from radgloss.images.sources import Source
+import numpy as np
+
+from radgloss.cases.series import CaseFiles
+from radgloss.datasets.examples import Example
+from radgloss.datasets.tables import Row
+from radgloss.evaluation.captions import CONSTANT_CAPTION
+from radgloss.evaluation.presentation import with_interval
+from radgloss.evaluation.runs import Evaluation
+from radgloss.evaluation.truth import Truth
+from radgloss.heads.attribute import MEASURED_ON, AttributeHead
+from radgloss.inference.model import Model, load
+from radgloss.models.config import MODEL_FORMAT, CaptionerConfig
+from radgloss.models.options import Captions, Only, Options
+from radgloss.ontology.attributes import OFF_TOPIC
 from radgloss.progress import log, track
-from radgloss.runtime.config import CaptionerConfig
-from radgloss.runtime.model import BATCH_SIZE, Model, load
-from radgloss.runtime.options import Only, Options
-from radgloss.scoring.captions import CONSTANT_CAPTION
-from radgloss.scoring.evaluation import Evaluation
-from radgloss.scoring.presentation import with_interval
-from radgloss.scoring.truth import Truth
-from radgloss.threads import batched
-from radgloss.training.splits import usable
+from radgloss.reports.blocks import Grid
+from radgloss.schema import LISTED_ATTRIBUTES, Description
 
-_MOST_SCORED = 2000
+_MOST_COMPARED = 256
+_LEAST_OFF_TOPIC = 10
 _UNSTATED_DATA = (
     "The source and licence of the training data were not given. Its terms, and the encoder's, apply to this model."
 )
@@ -27,82 +31,102 @@ _LIMITS = """## Limits
 
 - For research and teaching, not for diagnosis.
 - It knows modality and anatomy far better than findings. That it names no finding does not mean that there is none.
-- `free` captions invent findings and sides. `grounded` ones state only what the word evidence supports.
+- `free` captions invent findings and sides. `grounded` ones state only the attributes and organs that it is sure of.
 - It reads one whole image at low resolution. Of a multi-frame file it reads the middle frame.
 - The domain check learned from few off-topic pictures, and will miss some.
 """
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+def _describe(
+    model: Model, examples: Sequence[Example], captions: Captions | None = None, objects: Sequence[str] = ()
+) -> list[Description]:
+    only: Only | None = None if captions or not model.cuis else "concepts"
+    options = Options(only, captions or "grounded", force=True, objects=tuple(objects))
+    stream = model.describe_cases(
+        [CaseFiles.single(replace(example.image, named=True)) for example in examples], options
+    )
+    return list(track(stream, "Scoring", len(examples)))
 
 
-def _evaluate(model: Model, examples: Sequence[Example], objects: Sequence[str]) -> tuple[Evaluation, float]:
+def _starters_check_is_stronger(model: Model, valid: Sequence[Example]) -> bool:
+    """A check that has met few off-topic pictures is taken to be weak. The starter's must know this model's images."""
+    real, off_topic = (
+        [each for each in valid if each.off_topic is wanted][:_MOST_COMPARED] for wanted in (False, True)
+    )
+
+    def refused(by: Model, examples: list[Example]) -> float:
+        return float(np.mean([not each.in_domain for each in _describe(by, examples)] or [False]))
+
+    if (turned_away := refused(starter := load(), real)) > 0.05:
+        return False
+    return len(off_topic) < _LEAST_OFF_TOPIC or (
+        refused(starter, off_topic) - turned_away > refused(model, off_topic) - refused(model, real)
+    )
+
+
+def measure(folder: Path, held_out: Sequence[Example], valid: Sequence[Example], may_borrow: bool, device: str) -> None:
+    """Adds to the config how each head did, and whose domain check to use."""
+    model = load(folder, device)
+    descriptions = _describe(model, held_out)
+    branches = [
+        branch.model_copy(update={"heads": [head.measured(held_out, descriptions) for head in branch.heads]})
+        for branch in model.config.branches
+    ]
+    borrows = may_borrow and _starters_check_is_stronger(model, valid)
+    MODEL_FORMAT.write(folder, model.config.model_copy(update={"branches": branches, "borrows_domain_check": borrows}))
+
+
+def _row(each: Description) -> Row:
+    attributes = {name: tuple(each.values_of(name)) for name in (*each.attributes, *LISTED_ATTRIBUTES)}
+    cuis = tuple(concept.cui for concept in each.concepts)
+    return Row(each.id, 0, each.caption, cuis, grounded=each.grounded, in_domain=each.in_domain, attributes=attributes)
+
+
+def _evaluate(model: Model, examples: Sequence[Example], objects: Sequence[str]) -> Evaluation:
+    learned = {head.attribute for head in model.config.heads_of(AttributeHead)}
+    attributes = [{name: own for name, own in each.attributes.items() if name in learned} for each in examples]
     truth = Truth([example.id for example in examples])
+    truth.attributes = [
+        {"modality": (OFF_TOPIC,)} if each.off_topic else own for each, own in zip(examples, attributes, strict=True)
+    ]
     if all(example.cuis is not None for example in examples):
         truth.concepts = [example.cuis or () for example in examples]
     if any(example.caption for example in examples):
         truth.captions = [example.caption or "" for example in examples]
-    evaluation, concepts = Evaluation(truth), bool(model.cuis and truth.concepts)
-    captioner = model.config.captioner
-    captions = bool(captioner and truth.captions and (objects or not captioner.needs_object_files))
-    modes: list[Literal["grounded", "free"]] = ["grounded", "free"] if captions else ["grounded"]
-    for mode in modes:
-        only: Only | None = "concepts" if model.cuis and not captions else None
-        images = [example.image for example in examples]
-        stream = model.describe(images, only=only, captions=mode, force=True, objects=objects)
-        results = list(track(stream, "Scoring", len(examples)))
-        rows = [Row(each.id, 0, each.caption, tuple(concept.cui for concept in each.concepts)) for each in results]
-        metrics = ["f1", "f1_micro"] * concepts + [
-            "rouge1",
-            "cider",
-            "distinct",
-            "modality_right",
-            "invented",
-        ] * captions
-        if metrics:
-            evaluation.add(mode, rows, concepts, captions, metrics)
-    return evaluation, sum(not each.in_domain for each in results) / len(results)
+    evaluation, concepts, captioner = Evaluation(truth), bool(model.cuis and truth.concepts), model.config.captioner
+    captions = bool(truth.captions and model.interpreter.writes_captions)
+    checks = ["distinct", "modality_right", "invented"] * captions
+    rows = list(map(_row, _describe(model, examples, "grounded")))
+    evaluation.add("grounded", rows, concepts, captions, ["f1", "f1_micro"] * concepts + checks, with_attributes=True)
+    if captions and captioner and (objects or not captioner.needs_object_files):
+        rows = list(map(_row, _describe(model, examples, "free", objects)))
+        evaluation.add("free", rows, False, True, ["rouge1", "cider", *checks], with_attributes=False)
+    return evaluation
 
 
-def _score_tables(evaluation: Evaluation) -> Iterator[str]:
-    summaries = {run.name: summary for run, summary in zip(evaluation.runs, evaluation.summaries, strict=True)}
-    columns = {
-        "Concept F1": ("grounded", "f1"),
-        "ROUGE-1, grounded": ("grounded", "rouge1"),
-        "ROUGE-1, free": ("free", "rouge1"),
-    }
-    shown = {
-        title: (summaries[mode], metric)
-        for title, (mode, metric) in columns.items()
-        if metric in summaries.get(mode, ())
-    }
-    if not shown:
-        return
-    groups = [summary["details"]["by_modality"][metric] for summary, metric in shown.values()]
-    overall = (
-        with_interval(summary[metric], summary["details"]["intervals"][metric]) for summary, metric in shown.values()
+def _score_tables(evaluations: Mapping[str, Evaluation]) -> Iterator[Grid]:
+    cells: dict[str, dict[str, str]] = {}
+    for name, evaluation in evaluations.items():
+        cells.setdefault("images", {})[name] = str(len(evaluation.truth.ids))
+        for run, summary in zip(evaluation.runs, evaluation.summaries, strict=True):
+            for metric, score in run.scores.items():
+                if score.per_image is None or not np.isnan(score.per_image).all():
+                    title = f"{metric}, free captions" if run.name == "free" else metric
+                    cells.setdefault(title, {})[name] = with_interval(
+                        score.value, summary["details"]["intervals"].get(metric)
+                    )
+        if rouge := evaluation.constant_baseline.get("rouge1"):
+            cells.setdefault(f'rouge1 of always "{CONSTANT_CAPTION}"', {})[name] = f"{rouge:.4f}"
+    yield Grid(
+        "", ["", *evaluations], [[title, *(own.get(name, "") for name in evaluations)] for title, own in cells.items()]
     )
-    rows = [["All", str(len(evaluation.truth.ids)), *overall]]
-    rows += [
-        [name, str(own["images"]), *(with_interval(each[name]["value"], each[name]["interval"]) for each in groups)]
-        for name, own in groups[0].items()
-    ]
-    yield _table(["Modality", "Images", *shown], rows)
-    if "free" in summaries:
-        systems = summaries | {f'always "{CONSTANT_CAPTION}"': evaluation.constant_baseline}
-        rows = [
-            [
-                name,
-                f"{each['rouge1']:.3f}",
-                f"{each['cider']:.3f}",
-                *(f"{each[check]:.1%}" for check in ("distinct", "modality_right", "invented")),
+    for name, evaluation in evaluations.items():
+        if groups := evaluation.summaries[0]["details"]["by_modality"].get("f1"):
+            rows = [
+                [group, str(own["images"]), with_interval(own["value"], own["interval"])]
+                for group, own in groups.items()
             ]
-            for name, each in systems.items()
-        ]
-        yield _table(
-            ["Captions", "ROUGE-1", "CIDEr", "Distinct", "Right modality", "Invents a finding or measurement"], rows
-        )
+            yield Grid(f"Concept F1 by modality, on {name}", ["modality", "images", "F1"], rows)
 
 
 def _about_captioner(config: CaptionerConfig | None) -> str:
@@ -121,43 +145,35 @@ def _about_captioner(config: CaptionerConfig | None) -> str:
 
 
 def write_card(
-    folder: Path,
-    corpus: Corpus,
+    model: Model,
+    tests: Mapping[str, list[Example]],
     valid: Sequence[Example],
-    off_topic: Sequence[Source],
     objects: Sequence[str],
     about: str,
     about_data: str,
-    device: str = "cpu",
 ) -> None:
-    model, test = load(folder, device), usable(corpus.splits.get("test", [])[:_MOST_SCORED])
-    evaluation, turned_away = _evaluate(model, test or valid[:_MOST_SCORED], objects)
-    split = (
-        "test split, which played no part in training"
-        if test
-        else "valid split. Training was tuned on it, so these flatter"
-    )
-    domain = f"The domain check turned away {turned_away:.1%} of these images"
-    if off_topic:
-        batches = batched(map(Case.single, off_topic), BATCH_SIZE)
-        caught = sum(
-            not each.in_domain for own in batches for each in model.describe_batch(own, Options("concepts")) if each
-        )
-        domain += f", and {caught} of {len(off_topic)} off-topic images that it had not seen"
+    has_test = any(name.endswith("/test") for name in tests)
+    scored = tests if has_test else {"valid": list(valid[:2000]), **tests}
+    evaluations = {name: _evaluate(model, examples, objects) for name, examples in scored.items()}
     encoders = ", ".join(f"`{branch.encoder.name}` at {branch.encoder.size} px" for branch in model.config.branches)
+    caveat = (
+        "None of these images was trained or tuned on" if has_test else "Training was tuned on valid, so these flatter"
+    )
+    heads = list(filter(None, (head.card() for head in model.interpreter.heads)))
     sections = [
         f"# radgloss model: {model.config.name}\n",
         f"{about}. It starts from {encoders}, and knows {len(model.cuis):,} concepts. "
-        f"{_about_captioner(model.config.captioner)}\n",
+        f"{_about_captioner(model.config.captioner)}"
+        + " It uses the starter's domain check, which is stronger than its own." * model.config.borrows_domain_check
+        + "\n",
         f"## Data and licence\n\n{about_data.strip() or _UNSTATED_DATA}\n",
-        f"## Scores\n\nOn the corpus's {split}. Brackets are 95% bootstrap intervals.\n",
-        *_score_tables(evaluation),
-        f"{domain}.\n",
+        f"## Scores\n\n{caveat}. The names are those of `radgloss evaluate`; brackets are 95% bootstrap intervals.\n",
+        *(table.as_markdown() for table in _score_tables(evaluations)),
+        *([f"## What it states\n\n{MEASURED_ON}\n", *heads] if heads else []),
         _LIMITS,
     ]
-    (folder / "README.md").write_text("\n".join(sections), encoding="utf-8")
-    for run in evaluation.runs:
-        scores = ", ".join(f"{metric} {score.value:.3f}" for metric, score in run.scores.items())
-        log.info(
-            "On %s%s: %s", "test" if test else "valid", f", {run.name}" if len(evaluation.runs) > 1 else "", scores
-        )
+    (model.folder.path / "README.md").write_text("\n".join(sections), encoding="utf-8")
+    for name, evaluation in evaluations.items():
+        for run in evaluation.runs:
+            scores = ", ".join(f"{metric} {score.value:.3f}" for metric, score in run.scores.items())
+            log.info("On %s, %s: %s", name, run.name, scores)

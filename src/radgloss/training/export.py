@@ -14,12 +14,12 @@ import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from radgloss.engines.graphs import OnnxGraph, has_bfloat16
 from radgloss.errors import RadglossError
 from radgloss.networks.attention import with_plain_attention
 from radgloss.networks.encoders import Encoder, EncoderGraph
 from radgloss.privacy import import_openvino
 from radgloss.progress import log
-from radgloss.runtime.graphs import OnnxGraph, has_bfloat16
 
 _LEAST_AGREEMENT = 0.985
 _LEAST_WHEN_REFITTED = 0.97

@@ -13,19 +13,19 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from radgloss import __version__
+from radgloss.cases.reader import read_image
+from radgloss.cases.sources import Source
+from radgloss.engines.graphs import Graph
 from radgloss.errors import RadglossError
-from radgloss.files import atomic_file, cache_folder, text_digest
-from radgloss.images.preprocessing import prepare
-from radgloss.images.reader import read_image
-from radgloss.images.sources import Source
 from radgloss.networks.specs import EncoderSpec
-from radgloss.progress import track
-from radgloss.runtime.graphs import Graph
+from radgloss.preprocessing.steps import prepare
+from radgloss.progress import log, track
+from radgloss.storage.cache import cache_folder, checksum, make_room
+from radgloss.storage.files import atomic_file, text_digest
 from radgloss.threads import batched, ordered_map
-from radgloss.training.cache import make_room
 
 if TYPE_CHECKING:
-    from radgloss.training.team import Team
+    from radgloss.training.processes import Processes
 
 Features = dict[str, np.ndarray]
 _SHARD_IMAGES = 512
@@ -41,13 +41,19 @@ def disk_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return np.asarray(np.memmap(file, dtype, "w+", shape=(max(1, shape[0]), *shape[1:]))[: shape[0]])
 
 
+def _metadata(digests: Sequence[str], features: Features) -> dict[str, str]:
+    return {"digests": " ".join(digests)} | {
+        name: checksum(np.ascontiguousarray(own)).hex() for name, own in features.items()
+    }
+
+
 class FeatureStore:
     """Stores every output of a graph. Those with many vectors an image, such as tokens, are kept as float16."""
 
     def __init__(self, encoder: Graph, spec: EncoderSpec, encoder_checksum: str) -> None:
         self._encoder, self._spec = encoder, spec
         self._blank = self._run(np.zeros((1, spec.size, spec.size, 3), np.uint8))
-        key = text_digest(__version__, encoder_checksum, spec.steps, spec.size, sorted(self._blank))
+        key = text_digest(__version__, "checked", encoder_checksum, spec.steps, spec.size, sorted(self._blank))
         self._folder = cache_folder() / "features" / key
 
     def _run(self, pixels: np.ndarray) -> Features:
@@ -58,9 +64,15 @@ class FeatureStore:
         for shard in self._folder.glob("*.safetensors"):
             with suppress(OSError, SafetensorError), safe_open(shard, "numpy") as file:
                 digests = file.metadata()["digests"].split()
-                if any(digest in wanted for digest in digests):
-                    yield digests, {name: file.get_tensor(name) for name in self._blank}
-                    shard.touch()
+                if not any(digest in wanted for digest in digests):
+                    continue
+                features = {name: file.get_tensor(name) for name in self._blank}
+                if file.metadata() != _metadata(digests, features):
+                    log.warning("%s: these cached features are damaged, so they are computed again", shard)
+                    shard.unlink()
+                    continue
+                yield digests, features
+                shard.touch()
 
     def _encode(self, sources: list[Source]) -> Features:
         spec = self._spec
@@ -76,10 +88,10 @@ class FeatureStore:
             features = {name: np.concatenate([block[name] for block in blocks]) for name in self._blank}
             if keep:  # a cache that cannot be written only costs time
                 with (
-                    suppress(OSError, SafetensorError),
+                    suppress(OSError, SafetensorError, RadglossError),
                     atomic_file(self._folder / f"{uuid.uuid4().hex}.safetensors") as file,
                 ):
-                    save_file(features, file, {"digests": " ".join(digests)})
+                    save_file(features, file, _metadata(digests, features))
             yield digests, features
 
     def features(self, sources: Sequence[Source]) -> Features:
@@ -101,9 +113,9 @@ class FeatureStore:
             fill(self._new_shards({digest: sources[rows[0]] for digest, rows in wanted.items()}))
         return results
 
-    def shared_out(self, sources: Sequence[Source], team: Team) -> Features:
+    def shared_out(self, sources: Sequence[Source], processes: Processes) -> Features:
         """Each process encodes its share into the cache, and then reads the others' from there."""
-        if team.size > 1:
-            self.features(sources[team.rank :: team.size])
-            team.wait()
+        if processes.size > 1:
+            self.features(sources[processes.rank :: processes.size])
+            processes.wait()
         return self.features(sources)

@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from radgloss.errors import RadglossError
-from radgloss.files import atomic_file
 from radgloss.hardware import has_fast_bfloat16, keep_freed_memory
+from radgloss.networks.cpu_kernels import QuickCpuKernels
 from radgloss.networks.state import restore, trained_state
 from radgloss.progress import log, track
+from radgloss.storage.files import atomic_file
 from radgloss.threads import ordered_map
-from radgloss.training.cpu_kernels import QuickCpuKernels
 from radgloss.training.presets import Schedule
-from radgloss.training.team import Team
+from radgloss.training.processes import Processes
 
 History = list[dict[str, float]]
 RandomFor = Callable[[int], np.random.Generator]  # an example's own, whichever process and batch it falls in
@@ -30,7 +30,10 @@ _SECONDS_BETWEEN_CHECKPOINTS = 5
 class Task(Protocol):
     label: str
     module: nn.Module
-    size: int  # examples in an epoch
+
+    @property
+    def size(self) -> int:
+        """Examples in an epoch."""
 
     def rates(self, schedule: Schedule) -> Sequence[tuple[nn.Parameter, float]]:
         """Each trained weight with its learning rate."""
@@ -69,23 +72,38 @@ def _has_depthwise_convolutions(module: nn.Module) -> bool:
     return any(isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 for layer in module.modules())
 
 
+def half_precision(module: nn.Module, device: torch.device, has_bfloat16: bool) -> torch.dtype | None:
+    """An older GPU has only float16, in which T5 overflows."""
+    if has_bfloat16 or device.type != "cuda":
+        return torch.bfloat16
+    return None if any("T5" in type(layer).__name__ for layer in module.modules()) else torch.float16
+
+
 def _snapshot(module: nn.Module) -> dict[str, Tensor]:
     return {name: value.detach().clone() for name, value in trained_state(module).items()}
 
 
+class _Loss(nn.Module):
+    """A task's loss as a module, which is what PyTorch averages gradients for."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.trained, self.forward = task.module, task.loss
+
+
 class Trainer:
-    def __init__(self, task: Task, schedule: Schedule, team: Team, seed: int) -> None:
-        self.task, self.schedule, self.team, self.seed = task, schedule, team, seed
-        device = team.device
-        team.copy_leaders(list(trained_state(task.module).values()))
+    def __init__(self, task: Task, schedule: Schedule, processes: Processes, seed: int) -> None:
+        self.task, self.schedule, self.processes, self.seed = task, schedule, processes, seed
+        device = processes.device
+        self._loss = processes.averaging(_Loss(task))
         keep_freed_memory()
         self.optimiser = _optimiser(task, schedule)
         self.weights = [weight for weight, _ in task.rates(schedule)]
         self.average = [weight.detach().clone() for weight in self.weights] if schedule.averaging else []
         native = has_fast_bfloat16(device)
         gains = device.type == "cuda" or (native and not _has_depthwise_convolutions(task.module))
-        mixed = schedule.precision == "mixed" or (schedule.precision == "auto" and gains)
-        half = torch.float16 if device.type == "cuda" and not native else torch.bfloat16
+        half = half_precision(task.module, device, native)
+        mixed = half is not None and (schedule.precision == "mixed" or (schedule.precision == "auto" and gains))
         self.autocast = torch.autocast(device.type, half, enabled=mixed)
         self._kernels: Any = QuickCpuKernels if mixed and device.type == "cpu" else nullcontext
         self.scaler = torch.amp.GradScaler(device.type, enabled=mixed and half == torch.float16)
@@ -99,7 +117,7 @@ class Trainer:
         """This process's part of each batch, and the share of the batch that it is."""
 
         def load(rows: np.ndarray) -> tuple[Any, float]:
-            own = rows[self.team.rank :: self.team.size]
+            own = rows[self.processes.rank :: self.processes.size]
             batch = self.task.load(
                 own if len(own) else rows, lambda row: np.random.default_rng([self.seed, epoch, row])
             )
@@ -112,10 +130,9 @@ class Trainer:
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak"] * factor
         with self.autocast, self._kernels():
-            loss = self.task.loss(batch) * share
+            loss = self._loss(batch) * share * self.processes.size
         self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
-        loss = self.team.add_up(self.weights, loss)
         if self.schedule.clip:
             self.scaler.unscale_(self.optimiser)
             nn.utils.clip_grad_norm_(self.weights, self.schedule.clip, foreach=True)
@@ -127,7 +144,7 @@ class Trainer:
 
     def _train_epoch(self, epoch: int) -> float:
         # Seeding each epoch makes a resumed run equal an unbroken one.
-        torch.manual_seed(self.seed * 10_000 + epoch + (self.team.rank << 16))
+        torch.manual_seed(self.seed * 10_000 + epoch + (self.processes.rank << 16))
         first = epoch * self.steps_per_epoch
         count = int(min(self.steps_per_epoch, self.steps - first))
         label = f"{self.task.label}, epoch {epoch + 1} of {self.epochs}"
@@ -177,7 +194,7 @@ class Trainer:
 
     def fit(self, checkpoint: Path) -> History:
         """Leaves the module with its best weights, in evaluation mode."""
-        if self.team.leaders(checkpoint.exists()):
+        if self.processes.broadcast(checkpoint.exists()):
             self._resume(checkpoint)
         saved = time.monotonic()
         while not self._finished():
@@ -186,14 +203,14 @@ class Trainer:
             self._swap_in_average()
             self.task.module.eval()
             with torch.no_grad(), self.autocast:
-                scores = self.team.leaders(self.task.validate())
+                scores = self.processes.broadcast(self.task.validate())
             self.history.append({"train-loss": train_loss, **scores, "seconds": time.monotonic() - started})
             if self._best_epoch() == len(self.history) - 1:
                 self._keep_weights()
             self._swap_in_average()
             shown = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
             log.info("%s, epoch %d of %d: valid %s", self.task.label, len(self.history), self.epochs, shown)
-            if self.team.leads and (self._finished() or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS):
+            if self.processes.is_main and (self._finished() or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS):
                 self._save(checkpoint)
                 saved = time.monotonic()
         restore(self.task.module, self.best)

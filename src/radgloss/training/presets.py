@@ -9,12 +9,14 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt, ValidationError
 
 from radgloss.errors import UsageError, list_faults
-from radgloss.networks.specs import DecoderSpec, EncoderSpec, HeadSpec, LanguageSpec, Settings
-from radgloss.runtime.config import Decoding, RuleKind
+from radgloss.heads.base import HeadRecipe
+from radgloss.models.config import Decoding
+from radgloss.networks.specs import DecoderSpec, EncoderSpec, LanguageSpec
+from radgloss.storage.formats import Settings
 
 # TOML has no null, so `false` turns these off.
 _OPTIONAL = {"captioner", "tuning", "blocks", "patience", "max_steps", "clip", "averaging", "pretrained_learning_rate"}
-_OPTIONAL |= {"language", "objects", "qformer", "lora_rank", "first_stage"}
+_OPTIONAL |= {"language", "objects", "qformer", "lora_rank", "first_stage", "teacher"}
 
 
 class Schedule(Settings):
@@ -39,17 +41,19 @@ class Schedule(Settings):
         return self.model_copy(update={"batch_size": min(self.batch_size, max(2, examples // 16))})
 
 
-class Loss(Settings):
-    kind: Literal["bce", "asymmetric"] = "bce"
-    smoothing: float = Field(default=0.0, ge=0, lt=1)
-    word_weight: float = Field(default=0.3, ge=0)
+class TuningSchedule(Schedule):
+    epochs: PositiveInt = 6
+    pretrained_learning_rate: float | None = Field(default=1e-4, gt=0)
 
 
 class Tuning(Settings):
     blocks: PositiveInt | Literal["all"] = "all"  # counted from the last
     augment: bool = False
+    balance: bool = False  # rare attribute values are drawn more often, and the images of one large source less
     joint: bool = False  # caption words and the domain check shape the encoder too
-    schedule: Schedule = Schedule(epochs=6, pretrained_learning_rate=1e-4)
+    teacher: EncoderSpec | None = None  # a frozen encoder, whose features this one also learns to predict
+    teacher_weight: float = Field(default=20.0, gt=0)
+    schedule: TuningSchedule = TuningSchedule()
 
 
 class HeadSchedule(Schedule):
@@ -76,22 +80,22 @@ class Captioning(Settings):
     most_words: int = Field(default=2000, ge=1, le=50_000)
 
 
-class Preset(Settings):
+class Preset(HeadRecipe):
     name: str
     about: str = ""
     encoder: EncoderSpec
     tuning: Tuning | None = None  # None keeps the encoder frozen
-    head: HeadSpec = HeadSpec()
     head_starts_at_base_rates: bool = True
-    loss: Loss = Loss()
     schedule: HeadSchedule = HeadSchedule()  # for heads on cached features
-    least_examples: PositiveInt = 3  # of a concept, for the model to learn it
-    calibrate: bool = True
-    rule: RuleKind = "expected-f1"
+    may_borrow_domain_check: bool = True  # the starter's, where that is the stronger
     captioner: Captioning | None = None
     int8: bool = False  # used only if it keeps the features
     torch_weights: bool = True
     seed: int = Field(default=0, ge=0)
+
+    @property
+    def most_words(self) -> int:
+        return self.captioner.most_words if self.captioner else 0
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

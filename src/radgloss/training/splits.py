@@ -1,25 +1,32 @@
 """The images of a corpus that training can use, on either side of a split that leaks nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from radgloss.corpus.examples import Corpus, Example
+from radgloss.cases.reader import read_image
+from radgloss.cases.series import dicom_tags
+from radgloss.cases.sources import Source
+from radgloss.datasets.examples import Corpus, Example
 from radgloss.errors import InputError, counted
-from radgloss.images.reader import read_image
-from radgloss.images.sources import HEAD_BYTES, Source, is_dicom
 from radgloss.progress import log, track
 from radgloss.threads import ordered_map
 
 _VALID_SHARE = 0.1
+_MOST_TESTED = 2000
 
 
 @dataclass(frozen=True)
 class Splits:
     train: list[Example]
     valid: list[Example]
+    tests: dict[str, list[Example]]  # by corpus, and a third of each corpus's other/
     skipped: int
+
+    @property
+    def held_out(self) -> list[Example]:
+        return [*self.valid[:_MOST_TESTED], *(example for own in self.tests.values() for example in own)]
 
 
 def _fault(source: Source) -> str | None:
@@ -30,48 +37,43 @@ def _fault(source: Source) -> str | None:
     return None
 
 
-def readable(sources: Sequence[Source]) -> list[bool]:
-    faults = list(track(ordered_map(_fault, sources), "Checking images", len(sources)))
-    if named := [fault for fault in faults if fault]:
-        log.warning("Skipping %s", counted(named, "unreadable image", shown=3))
-    return [fault is None for fault in faults]
-
-
 def usable(examples: Sequence[Example]) -> list[Example]:
     present = [example for example in examples if example.source and example.is_labelled]
-    return [each for each, good in zip(present, readable([each.image for each in present]), strict=True) if good]
+    faults = list(track(ordered_map(_fault, [each.image for each in present]), "Checking images", len(present)))
+    if named := [fault for fault in faults if fault]:
+        log.warning("Skipping %s", counted(named, "unreadable image", shown=3))
+    return [example for example, fault in zip(present, faults, strict=True) if not fault]
+
+
+def content_hashes(examples: Sequence[Example]) -> list[int]:
+    return [int(digest[:16], 16) for digest in ordered_map(Source.digest, [example.image for example in examples])]
+
+
+def unseen(examples: Sequence[Example], fitted_on: Collection[int]) -> list[Example]:
+    """Those whose bytes no model was fitted on."""
+    pairs = list(zip(examples, content_hashes(examples), strict=True))
+    if seen := [example.id for example, own in pairs if own in fitted_on]:
+        log.warning("Not scoring %s, since training used the same bytes", counted(seen, "image", shown=3))
+    return [example for example, own in pairs if own not in fitted_on]
 
 
 def _ties(example: Example) -> list[str]:
     """Whatever two images must not share across a split: a patient, study or article, or their very bytes."""
     ties = [f"bytes:{example.image.digest()}", *([f"group:{example.group}"] if example.group else [])]
-    with example.image.open() as file:
-        if is_dicom(file.read(HEAD_BYTES)):
-            from radgloss.images.dicom import read_header
-
-            file.seek(0)
-            tags = ["PatientID", "StudyInstanceUID"]
-            header = read_header(file, tags)
-            ties += [f"{tag}:{header.get(tag)}" for tag in tags if header.get(tag)]
-    return ties
+    tags = dicom_tags(example.image, keywords := ["PatientID", "StudyInstanceUID"]) or {}
+    return ties + [f"{keyword}:{tags.get(keyword)}" for keyword in keywords if tags.get(keyword)]
 
 
 def related_rows(examples: Sequence[Example]) -> list[list[int]]:
-    leader = list(range(len(examples)))
-
-    def find(row: int) -> int:
-        while leader[row] != row:
-            leader[row] = leader[leader[row]]
-            row = leader[row]
-        return row
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
 
     first_with: dict[str, int] = {}
-    for row, ties in enumerate(ordered_map(_ties, examples)):
-        for tie in ties:
-            leader[find(row)] = find(first_with.setdefault(tie, row))
-    groups: dict[int, list[int]] = {}
-    for row in range(len(examples)):
-        groups.setdefault(find(row), []).append(row)
+    ties = enumerate(ordered_map(_ties, examples))
+    links = np.array([(row, first_with.setdefault(tie, row)) for row, own in ties for tie in own])
+    graph, groups = coo_array((np.ones(len(links)), links.T), (len(examples),) * 2), dict[int, list[int]]()
+    for row, group in enumerate(connected_components(graph, directed=False)[1]):
+        groups.setdefault(group, []).append(row)
     return list(groups.values())
 
 
@@ -88,13 +90,29 @@ def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]
     return [each for row, each in enumerate(examples) if row not in held], [examples[row] for row in sorted(held)]
 
 
-def training_splits(corpus: Corpus) -> Splits:
-    listed = [corpus.splits.get(split, []) for split in ("train", "valid")]
-    train, valid = map(usable, listed)
-    if len(train) < 4:
-        raise InputError(f"{corpus.root}: has {len(train)} readable, labelled training images; at least 4 are needed")
-    skipped = sum(map(len, listed)) - len(train) - len(valid)
-    if not valid:
-        train, valid = hold_out(train)
-        log.info("No valid split: holding out %d of the training images", len(valid))
-    return Splits(train, valid, skipped)
+def tests_of(corpora: Sequence[Corpus], fitted_on: Collection[int]) -> dict[str, list[Example]]:
+    tests: dict[str, list[Example]] = {}
+    for corpus in corpora:
+        for part, listed in (("test", corpus.splits.get("test", [])), ("other", corpus.other[::3])):
+            tests.setdefault(f"{corpus.root.name}/{part}", []).extend(unseen(usable(listed[:_MOST_TESTED]), fitted_on))
+    return {name: examples for name, examples in tests.items() if examples}
+
+
+def training_splits(corpora: Sequence[Corpus]) -> Splits:
+    train, valid, skipped = list[Example](), list[Example](), 0
+    for corpus in corpora:
+        listed = [corpus.splits.get(split, []) for split in ("train", "valid")]
+        own_train, own_valid = map(usable, listed)
+        if len(own_train) < 4:
+            raise InputError(
+                f"{corpus.root}: has {len(own_train)} readable, labelled training images; at least 4 are needed"
+            )
+        skipped += sum(map(len, listed)) - len(own_train) - len(own_valid)
+        if not own_valid:
+            own_train, own_valid = hold_out(own_train)
+            log.info("%s has no valid split: holding out %d of its training images", corpus.root.name, len(own_valid))
+        train += own_train + usable([example for number, example in enumerate(corpus.other) if number % 3])
+        valid += own_valid
+    if not (valid := unseen(valid, fitted_on := set(content_hashes(train)))):
+        raise InputError(f"{corpora[0].root}: every valid image is also a training image")
+    return Splits(train, valid, tests_of(corpora, fitted_on), skipped)

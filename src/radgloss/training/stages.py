@@ -1,33 +1,38 @@
 """The stages of one training run, each of which adds to the model folder."""
 
 import json
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
+from radgloss.cases.reader import read_image
+from radgloss.datasets.examples import Example
+from radgloss.engines.graphs import Graph, OnnxGraph
+from radgloss.engines.pytorch import TorchGraph
 from radgloss.errors import InputError, UsageError
-from radgloss.files import file_digest, text_digest
-from radgloss.images.preprocessing import prepare
-from radgloss.images.reader import read_image
-from radgloss.images.sources import Source
+from radgloss.hardware import keep_freed_memory
+from radgloss.heads.base import Head
+from radgloss.heads.kinds import HEAD_KINDS
+from radgloss.models.config import BranchConfig
+from radgloss.models.folder import FITTED_ON
 from radgloss.networks.encoders import Encoder, EncoderGraph
 from radgloss.networks.heads import FeedForward, Heads, KClipMed, Neighbours
+from radgloss.networks.specs import EncoderSpec
+from radgloss.preprocessing.steps import prepare
 from radgloss.progress import log
-from radgloss.runtime.config import BranchConfig, Calibration, Rule
-from radgloss.runtime.graphs import Graph, OnnxGraph
-from radgloss.runtime.torch_engine import TorchGraph
-from radgloss.threads import ordered_map
+from radgloss.storage.files import file_digest, text_digest
+from radgloss.threads import batched
+from radgloss.training.augmentation.off_topic import drawn
 from radgloss.training.export import export_encoder, export_graph, save_weights
 from radgloss.training.features import FeatureStore
 from radgloss.training.head_tasks import CachedFeatureTask, FineTuningTask
 from radgloss.training.loop import History, Task, Trainer
 from radgloss.training.presets import Preset, Schedule
-from radgloss.training.rules import fit_decision, fit_domain_threshold
-from radgloss.training.splits import Splits
-from radgloss.training.targets import Targets, concept_names, evidence_names
-from radgloss.training.team import Team
+from radgloss.training.processes import Processes
+from radgloss.training.splits import Splits, content_hashes
 
 BRANCH = "main"
 _SAMPLE_IMAGES = 128
@@ -35,56 +40,51 @@ _BACKGROUND_IMAGES = 256
 _LEAST_FOR_DOMAIN_CHECK = 400
 
 
+def base_rates(head: Head, examples: Sequence[Example]) -> np.ndarray:
+    sums = [(truth.sum(0), known.sum()) for truth, known in map(head.targets, batched(examples, 1024))]
+    return np.sum([uses for uses, _ in sums], 0) / max(1, sum(known for _, known in sums))
+
+
+def _spread_out[T](items: Sequence[T], count: int) -> list[T]:
+    return [items[at] for at in np.unique(np.linspace(0, len(items) - 1, count).astype(int))]
+
+
 class TrainingRun:
-    def __init__(
-        self,
-        preset: Preset,
-        splits: Splits,
-        off_topic: list[Source],
-        with_concepts: bool,
-        team: Team,
-        checkpoints: Path,
-    ) -> None:
-        self.preset, self.team, self.device, self._checkpoints = preset, team, team.device, checkpoints
-        self.cuis = concept_names(splits.train, preset.least_examples) if with_concepts else []
-        self.words = evidence_names(splits.train, preset.captioner.most_words) if preset.captioner else []
+    """`examples` and `features` have the splits "train" and "valid". Train ends with further off-topic pictures."""
+
+    def __init__(self, preset: Preset, splits: Splits, processes: Processes, checkpoints: Path) -> None:
+        self.preset, self.splits, self.processes, self.device = preset, splits, processes, processes.device
+        self._checkpoints, self._hashes = checkpoints, content_hashes(splits.train)
+        self.heads = {
+            head.name: head for kind in HEAD_KINDS for head in kind.for_corpus(splits.train, splits.held_out, preset)
+        }
         self._check_trainable()
-        self._off_topic = off_topic
-        self._use(splits)
+        off_topic = [example for example in splits.train if example.off_topic]
+        self._off_topic = off_topic + drawn(min(600, max(8, len(splits.train) // 16)))
+        self.examples = {"train": splits.train + self._off_topic, "valid": splits.valid}
         self.curves: dict[str, History] = {}
         self.features: dict[str, np.ndarray] = {}
         self.tokens: dict[str, np.ndarray | None] = {}
-        self._fitted: list[str] = []
-        digests = list(ordered_map(Source.digest, self.images["train"] + self.images["valid"]))
-        labels = [(example.caption, example.cuis, example.prompt) for example in splits.train + splits.valid]
+        self._trained: list[str] = []
+        labels = [(each.caption, each.cuis, each.prompt, each.attributes) for each in splits.train + splits.valid]
         self._key = text_digest(
-            digests, labels, self.cuis, self.words, preset.encoder, preset.head, preset.loss, preset.seed
+            self._hashes, content_hashes(splits.valid), labels, self.heads, preset.encoder, preset.loss, preset.seed
         )
 
         torch.manual_seed(preset.seed)
         self.encoder = Encoder(preset.encoder)
-        self.heads = Heads(preset.head, self.encoder.width, len(self.cuis), len(self.words))
-        for name, head in self.heads.heads.items():
-            if isinstance(head, FeedForward | KClipMed) and (preset.head_starts_at_base_rates or name != "concepts"):
-                head.start_at(torch.from_numpy(self.targets["train"].labels[name].frequencies()))
-
-    def _use(self, splits: Splits) -> None:
-        self.splits = splits
-        self.images = {
-            "train": [example.image for example in splits.train] + self._off_topic,
-            "valid": [example.image for example in splits.valid],
-        }
-        self.targets = {
-            "train": Targets(splits.train, len(self._off_topic), self.cuis, self.words),
-            "valid": Targets(splits.valid, 0, self.cuis, self.words),
-        }
+        specs = {name: (head.network, len(head.labels)) for name, head in self.heads.items() if head.network}
+        self.network = Heads(self.encoder.width, specs)
+        for name, layers in self.network.heads.items():
+            if isinstance(layers, FeedForward | KClipMed) and (preset.head_starts_at_base_rates or name != "concepts"):
+                layers.start_at(torch.from_numpy(base_rates(self.heads[name], self.examples["train"])))
 
     def _check_trainable(self) -> None:
-        needs_concepts = not self.words or (self.preset.tuning and not self.preset.tuning.joint)
-        if not self.cuis and needs_concepts:
+        tunes_apart = self.preset.tuning and not self.preset.tuning.joint
+        if not any(head.tunes_encoder for head in self.heads.values()) and (tunes_apart or "words" not in self.heads):
             raise InputError(
                 f"there is nothing for preset {self.preset.name} to learn: the corpus has no concepts, "
-                "and no captions that it can use. `radgloss link` makes concepts from captions"
+                "and no captions or attributes that it can use. `radgloss link` makes concepts from captions"
             )
         if self.preset.tuning and self.preset.head.kind == "neighbours":
             raise UsageError("the neighbours head needs a frozen encoder; set tuning=false")
@@ -92,38 +92,41 @@ class TrainingRun:
     def fit(self, task: Task, schedule: Schedule, *settings: object) -> None:
         """A checkpoint is named after all that led up to it, so a changed run never resumes a stale one."""
         self._key = text_digest(self._key, task.label, schedule, settings)
-        trainer = Trainer(task, schedule, self.team, self.preset.seed)
+        trainer = Trainer(task, schedule, self.processes, self.preset.seed)
         self.curves[task.label] = trainer.fit(self._checkpoints / f"{self._key}.checkpoint")
 
-    def _spread_out(self, count: int) -> np.ndarray:
-        return np.unique(np.linspace(0, len(self.splits.train) - 1, count).astype(int))
-
     def _sample_pixels(self) -> np.ndarray:
-        spec, sources = self.preset.encoder, (self.images["train"][row] for row in self._spread_out(_SAMPLE_IMAGES))
-        return np.stack([prepare(read_image(source).pixels, spec.steps, spec.size) for source in sources])
+        spec, examples = self.preset.encoder, _spread_out(self.splits.train, _SAMPLE_IMAGES)
+        return np.stack([prepare(read_image(each.image).pixels, spec.steps, spec.size) for each in examples])
+
+    def teacher_features(self, spec: EncoderSpec) -> np.ndarray:
+        keep_freed_memory()
+        graph = TorchGraph(EncoderGraph(Encoder(spec)), self.device, ["features"], reduced_precision=True)
+        store, images = FeatureStore(graph, spec, text_digest(spec)), [each.image for each in self.examples["train"]]
+        return store.shared_out(images, self.processes)["features"]
 
     def tune_encoder(self) -> None:
-        if not self.preset.tuning:
+        if not (tuning := self.preset.tuning):
             return
         self.encoder.to(self.device)
-        self.heads.to(self.device)
-        if self.preset.tuning.joint or not self.heads.reads_raw_features:
-            with torch.no_grad():
-                batches = torch.from_numpy(self._sample_pixels()).to(self.device).split(16)
-                self.heads.standardise_like(torch.cat([self.encoder(batch) for batch in batches]))
-        task = FineTuningTask(self.heads, self.targets, self.preset, self.encoder, self.images)
-        self.fit(task, self.preset.tuning.schedule, self.preset.tuning)
-        self._fitted = list(task.names)
-        if not self.words:  # at most the domain check is left to fit, and a sample will do for that
-            rows = self._spread_out(max(_LEAST_FOR_DOMAIN_CHECK, len(self.splits.train) // 10))
-            self._use(replace(self.splits, train=[self.splits.train[row] for row in rows]))
+        self.network.to(self.device)
+        with torch.no_grad():
+            batches = torch.from_numpy(self._sample_pixels()).to(self.device).split(16)
+            self.network.standardise_like(torch.cat([self.encoder(batch) for batch in batches]))
+        teacher = self.teacher_features(tuning.teacher) if tuning.teacher else None
+        task = FineTuningTask(self.network, [*self.heads.values()], self.examples, self.preset, self.encoder, teacher)
+        self.fit(task, tuning.schedule, tuning)
+        self._trained = task.names
+        if "words" not in self.heads:  # at most the domain check is left to fit, and a sample will do for that
+            sample = _spread_out(self.splits.train, max(_LEAST_FOR_DOMAIN_CHECK, len(self.splits.train) // 10))
+            self.examples = self.examples | {"train": sample + self._off_topic}
 
     def encode(self, folder: Path) -> bool:
         """Exports the encoder, and takes features from that graph, as inference will. True if bfloat16 is safe."""
         log.info("Exporting the encoder")
         file = folder / BRANCH / "encoder.onnx"
         reduced_precision = export_encoder(
-            self.encoder, self._sample_pixels(), file, self.preset.int8, not self._fitted
+            self.encoder, self._sample_pixels(), file, self.preset.int8, not self._trained
         )
         outputs = ["features", "tokens"] if self.preset.captioner and self.preset.captioner.language else ["features"]
         graph: Graph = (
@@ -132,60 +135,57 @@ class TrainingRun:
             else TorchGraph(EncoderGraph(self.encoder), self.device, outputs, reduced_precision=True)
         )
         store = FeatureStore(graph, self.preset.encoder, file_digest(file))
-        for side, sources in self.images.items():
-            stored = store.shared_out(sources, self.team)
-            self.features[side], self.tokens[side] = stored["features"], stored.get("tokens")
+        for split, examples in self.examples.items():
+            stored = store.shared_out([example.image for example in examples], self.processes)
+            self.features[split], self.tokens[split] = stored["features"], stored.get("tokens")
         self.encoder.cpu()
         return reduced_precision
 
+    @property
+    def _real_rows(self) -> list[int]:
+        return [row for row, example in enumerate(self.examples["train"]) if not example.off_topic]
+
+    def _remember_neighbours(self, layers: Neighbours) -> None:
+        head, train = self.heads["concepts"], self.examples["train"]
+        rows = [row for row, example in enumerate(train[: len(self.splits.train)]) if example.cuis is not None]
+        columns = [torch.from_numpy(np.flatnonzero(head.targets([train[row]]).truth)) for row in rows]
+        padded = torch.nn.utils.rnn.pad_sequence(columns, batch_first=True, padding_value=len(head.labels))
+        layers.remember(self.network.standardised(torch.from_numpy(self.features["train"][rows])), padded)
+        self._trained = ["concepts"]
+
     def fit_heads(self) -> None:
-        train = torch.from_numpy(self.features["train"][: len(self.splits.train)])
-        if not self._fitted or (self._fitted == ["concepts"] and self.heads.reads_raw_features):
-            self.heads.standardise_like(train)
-        if self.cuis and isinstance(head := self.heads.heads["concepts"], Neighbours):
-            labels = self.targets["train"].labels["concepts"]
-            rows = np.flatnonzero(labels.known)
-            columns = [torch.from_numpy(labels.rows[row]).long() for row in rows]
-            padded = torch.nn.utils.rnn.pad_sequence(columns, batch_first=True, padding_value=labels.width)
-            head.remember(self.heads.standardised(train[rows]), padded)
-            self._fitted = ["concepts"]
-        if names := [name for name in self.heads.heads if name not in self._fitted]:
-            task = CachedFeatureTask(self.heads.to(self.device), names, self.targets, self.preset, self.features)
-            self.fit(task, self.preset.schedule.for_corpus(len(self.splits.train)), self.preset.int8)
-        self.heads.cpu().eval()
-        with torch.no_grad():
-            self.heads.familiarity.fit(self.heads.standardised(train), self._valid_outputs())
+        real = torch.from_numpy(self.features["train"][self._real_rows])
+        if self.network.read_raw_features.issuperset(self._trained):
+            self.network.standardise_like(real)
+        if isinstance(layers := getattr(self.network.heads, "concepts", None), Neighbours):
+            self._remember_neighbours(layers)
+        if left := [head for name, head in self.heads.items() if name not in self._trained]:
+            task = CachedFeatureTask(self.network.to(self.device), left, self.examples, self.preset, self.features)
+            self.fit(task, self.preset.schedule.for_corpus(len(real)), self.preset.int8)
+        self.network.cpu().eval()
+        self.network.typicality.fit(self.network.standardised(real), self._valid_outputs())
+        outputs = self._valid_outputs()
+        for name, head in self.heads.items():
+            if rows := [row for row, example in enumerate(self.splits.valid) if head.labels_of(example) is not None]:
+                valid = [self.splits.valid[row] for row in rows]
+                self.heads[name] = head.fitted(outputs[name][rows].numpy(), valid, self.preset)
 
     @torch.no_grad()
     def _valid_outputs(self) -> dict[str, torch.Tensor]:
-        parts = [self.heads(batch) for batch in torch.from_numpy(self.features["valid"]).split(1024)]
+        parts = [self.network(batch) for batch in torch.from_numpy(self.features["valid"]).split(1024)]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
-    def outputs(self, side: str, name: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        with torch.no_grad():
-            batches = torch.from_numpy(self.features[side][rows]).split(1024)
-            return torch.cat([self.heads(batch, [name])[name] for batch in batches]).numpy()
+    def embeddings(self, split: str, rows: list[int] | slice) -> np.ndarray:
+        return self.network.standardised(torch.from_numpy(self.features[split][rows])).numpy()
 
     def finish_branch(self, folder: Path, reduced_precision: bool) -> BranchConfig:
-        export_graph(self.heads, {"features": torch.zeros(2, self.encoder.width)}, folder / BRANCH / "heads.onnx")
+        export_graph(self.network, {"features": torch.zeros(2, self.encoder.width)}, folder / BRANCH / "heads.onnx")
         if self.preset.torch_weights:
             save_weights(self.encoder.state_dict(), folder / BRANCH / "encoder.safetensors")
             (folder / BRANCH / "architecture.json").write_text(json.dumps(self.encoder.backbone.architecture))
-            save_weights(self.heads.state_dict(), folder / BRANCH / "heads.safetensors")
-        background = self.outputs("train", "embedding", self._spread_out(_BACKGROUND_IMAGES))
+            save_weights(self.network.state_dict(), folder / BRANCH / "heads.safetensors")
+        background = self.embeddings("train", _spread_out(self._real_rows, _BACKGROUND_IMAGES))
         np.save(folder / BRANCH / "background.npy", background.astype(np.float16))
-        calibration, rule = Calibration(), Rule()
-        if self.cuis:
-            logits, labels = self.outputs("valid", "concepts"), self.targets["valid"].labels["concepts"]
-            calibration, rule, f1 = fit_decision(self.preset.rule, self.preset.calibrate, logits, labels, self.cuis)
-            log.info("Concepts: primary F1 %.4f on valid, by the %s rule", f1, rule.kind)
-        return BranchConfig(
-            name=BRANCH,
-            encoder=self.preset.encoder,
-            head=self.preset.head,
-            cuis=self.cuis,
-            calibration=calibration,
-            rule=rule,
-            domain_threshold=fit_domain_threshold(self._valid_outputs()["domain"].numpy()),
-            reduced_precision=reduced_precision,
-        )
+        np.save(folder / BRANCH / FITTED_ON, np.unique(np.array(self._hashes, np.uint64)))
+        heads: list[Any] = list(self.heads.values())
+        return BranchConfig(name=BRANCH, encoder=self.preset.encoder, heads=heads, reduced_precision=reduced_precision)

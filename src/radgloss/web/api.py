@@ -1,5 +1,6 @@
 """The routes."""
 
+import mimetypes
 import os
 import tempfile
 import threading
@@ -13,21 +14,22 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 
 from radgloss import __version__
+from radgloss.cases.reader import read_image
+from radgloss.cases.sources import Source, without_image_extension
+from radgloss.curation.corrections import Correction, Corrections
 from radgloss.errors import RadglossError, UsageError
 from radgloss.explain.maps import heat_map
-from radgloss.images.picture import Picture, shrunk, to_jpeg
-from radgloss.images.reader import read_image
-from radgloss.images.sources import Source, without_image_extension
+from radgloss.inference.model import Model
 from radgloss.linking.linker import concept_names
-from radgloss.runtime.model import Model
-from radgloss.runtime.options import Options
+from radgloss.models.options import Options
+from radgloss.preprocessing.previews import shrunk, to_jpeg
+from radgloss.schema import Picture
 from radgloss.search.index import Index
 from radgloss.threads import WORKERS
 from radgloss.web.batching import Batcher
-from radgloss.web.corrections import Correction, Corrections
 from radgloss.web.guard import MAX_UPLOAD_BYTES, Guard
+from radgloss.web.library import Library, Shown, keyed
 from radgloss.web.schemas import Named, Result, Status
-from radgloss.web.shelf import Shelf, Shown, keyed
 
 _LARGEST_SIDE = 1024
 _FILE_AS_BODY = {
@@ -49,7 +51,7 @@ def _preview(shown: Shown, side: int) -> Picture:
     return replace(picture, pixels=shrunk(picture.pixels, side))
 
 
-def _describing(model: Model, shelf: Shelf) -> APIRouter:
+def _describing(model: Model, library: Library) -> APIRouter:
     router, batcher = APIRouter(), Batcher(model)
     decoding = threading.Semaphore(WORKERS)  # so that a flood of requests for large pictures cannot fill the memory
 
@@ -69,7 +71,7 @@ def _describing(model: Model, shelf: Shelf) -> APIRouter:
         description = await batcher.describe(source, options)
         if description.error:
             raise HTTPException(422, description.error)
-        return shelf.add(source, description).row
+        return library.add(source, description).row
 
     @router.get("/concepts", response_model=list[Named])
     def concepts() -> Any:
@@ -81,19 +83,23 @@ def _describing(model: Model, shelf: Shelf) -> APIRouter:
     def picture(key: str, side: Annotated[int, Query(ge=16, le=_LARGEST_SIDE)] = _LARGEST_SIDE) -> _Jpeg:
         """The image as the model read it, without its metadata."""
         with decoding:
-            return _Jpeg(to_jpeg(_preview(shelf.get(key), side).pixels, side))
+            return _Jpeg(to_jpeg(_preview(library.get(key), side).pixels, side))
 
     @router.get("/images/{key}/heat", response_class=_Jpeg)
-    def heat(key: str, concept: str | None = None, method: Literal["cam", "shap"] = "cam") -> _Jpeg:
-        """Where the model looked for a concept, drawn over the image."""
+    def heat(
+        key: str, concept: str | None = None, attribute: str | None = None, method: Literal["cam", "shap"] = "cam"
+    ) -> _Jpeg:
+        """Where the model looked for a concept, or for an attribute such as organs=liver, drawn over the image."""
         with decoding:
-            result = heat_map(model, _preview(shelf.get(key), _LARGEST_SIDE), concept, method, force=True)
+            result = heat_map(
+                model, _preview(library.get(key), _LARGEST_SIDE), concept, method, force=True, attribute=attribute
+            )
         return _Jpeg(to_jpeg(result.drawn(), _LARGEST_SIDE))
 
     return router
 
 
-def _finding(index: Index | None, shelf: Shelf) -> APIRouter:
+def _finding(index: Index | None, library: Library) -> APIRouter:
     router = APIRouter()
 
     @router.get("/search", response_model=list[Result])
@@ -111,29 +117,29 @@ def _finding(index: Index | None, shelf: Shelf) -> APIRouter:
     @router.get("/images/{key}/similar", response_model=list[Result])
     def similar(key: str, k: Count = 6) -> Any:
         """The nearest images in the index."""
-        return list(map(keyed, shelf.similar(key, k)))
+        return list(map(keyed, library.similar(key, k)))
 
     return router
 
 
-def _correcting(corrections: Corrections, shelf: Shelf) -> APIRouter:
+def _correcting(corrections: Corrections, library: Library) -> APIRouter:
     router = APIRouter()
 
     @router.get("/images/{key}", response_model=Result)
     def image(key: str) -> Any:
         """An upload or an indexed image, with its correction if it has one."""
-        shown = shelf.get(key)
+        shown = library.get(key)
         return shown.row | {"correction": corrections.get(shown.image)}
 
     @router.put("/images/{key}/correction", status_code=204)
     def correct(key: str, correction: Correction) -> None:
         """Keep these concepts and this caption, with a copy of the picture."""
-        corrections.put(shelf.get(key).image, correction)
+        corrections.put(library.get(key).image, correction)
 
     @router.delete("/images/{key}/correction", status_code=204)
     def withdraw(key: str) -> None:
         """Delete the correction and its copy of the picture."""
-        corrections.remove(shelf.get(key).image)
+        corrections.remove(library.get(key).image)
 
     @router.get("/corrections.zip", response_class=StreamingResponse)
     def export() -> Response:
@@ -162,7 +168,7 @@ def _report(_request: Request, error: Exception) -> Response:
 def create_app(model: Model, index: Index | None, corrections: Corrections, token: str | None = None) -> Guard:
     # FastAPI's own documentation pages load their scripts from another site.
     app = FastAPI(title="radgloss", version=__version__, docs_url=None, redoc_url=None, telemetry=_NO_TELEMETRY)
-    shelf = Shelf(index)
+    library = Library(index)
 
     @app.get("/api/status")
     def status() -> Status:
@@ -170,9 +176,11 @@ def create_app(model: Model, index: Index | None, corrections: Corrections, toke
         counts = {"indexed": len(index or ()), "corrections": len(corrections.records())}
         return Status(model=model.config.name, max_upload_bytes=MAX_UPLOAD_BYTES, **counts)
 
-    for router in (_describing(model, shelf), _finding(index, shelf), _correcting(corrections, shelf)):
+    for router in (_describing(model, library), _finding(index, library), _correcting(corrections, library)):
         app.include_router(router, prefix="/api")
     for kind in (RadglossError, OSError):
         app.add_exception_handler(kind, _report)
+    for media_type, suffix in (("text/javascript", ".js"), ("text/css", ".css")):  # the Windows registry may differ
+        mimetypes.add_type(media_type, suffix)
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
     return Guard(app, token)

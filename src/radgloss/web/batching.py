@@ -4,11 +4,11 @@ import asyncio
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from radgloss.images.series import Case
-from radgloss.images.sources import Source
-from radgloss.runtime.description import Description
-from radgloss.runtime.model import BATCH_SIZE, Model
-from radgloss.runtime.options import Options
+from radgloss.cases.series import CaseFiles
+from radgloss.cases.sources import Source
+from radgloss.inference.model import BATCH_SIZE, Model
+from radgloss.models.options import Options
+from radgloss.schema import Description
 from radgloss.threads import WORKERS
 
 
@@ -33,7 +33,7 @@ class Batcher:
         with self._lock:
             jobs, self._waiting[options] = self._waiting[options][:BATCH_SIZE], self._waiting[options][BATCH_SIZE:]
         try:
-            descriptions = self._model.describe_batch([Case.single(source) for source, _ in jobs], options)
+            descriptions = self._model.describe_batch([CaseFiles.single(source) for source, _ in jobs], options)
         except Exception as error:
             for _, result in jobs:
                 result.set_exception(error)

@@ -1,8 +1,11 @@
 """What the API answers, as its OpenAPI description shows it."""
 
-from pydantic import BaseModel, Field
+from typing import Any, get_args, get_origin
 
-from radgloss.web.corrections import Correction
+from pydantic import BaseModel, Field, create_model
+
+from radgloss.curation.corrections import Correction
+from radgloss.schema import ROW_FIELDS, Description
 
 
 class Named(BaseModel):
@@ -10,27 +13,31 @@ class Named(BaseModel):
     name: str
 
 
-class Scored(Named):
-    score: float
+def _api_type(kind: Any) -> Any:
+    """A named tuple is an object in JSON."""
+    if hasattr(kind, "_fields"):
+        parts: dict[str, Any] = {
+            name: (own, kind._field_defaults.get(name, ...)) for name, own in kind.__annotations__.items()
+        }
+        return create_model(kind.__name__, **parts)
+    return get_origin(kind)[*map(_api_type, get_args(kind))] if get_origin(kind) in (list, dict) else kind
 
 
-class Result(BaseModel):
-    """A row of `radgloss describe`, with the key that the other calls take."""
-
-    key: str
-    id: str
-    concepts: list[Scored]
-    caption: str | None
-    in_domain: bool
-    grounded: bool = False
-    frame: int = 1
-    frames: int = 1
-    slices: int = 1
-    note: str | None = None
-    score: float | None = Field(default=None, description="How well it matches the query")
-    reference_caption: str | None = None
-    reference_cuis: list[str] | None = None
-    correction: Correction | None = None
+_ROW: dict[str, Any] = {
+    each.name: (_api_type(each.type), getattr(Description(""), each.name))
+    for each in ROW_FIELDS
+    if each.name not in ("path", "error")
+}
+Result: Any = create_model(
+    "Result",
+    __doc__="A row of `radgloss describe`, with the key that the other calls take.",
+    key=str,
+    **_ROW,
+    score=(float | None, Field(default=None, description="How well it matches the query")),
+    reference_caption=(str | None, None),
+    reference_cuis=(list[str] | None, None),
+    correction=(Correction | None, None),
+)
 
 
 class Status(BaseModel):

@@ -7,12 +7,12 @@ from pathlib import Path
 import uvicorn
 from platformdirs import user_data_path
 
+from radgloss.curation.corrections import Corrections
 from radgloss.errors import UsageError
+from radgloss.inference.model import load
 from radgloss.progress import log
-from radgloss.runtime.model import load
 from radgloss.search.index import Index
 from radgloss.web.api import create_app
-from radgloss.web.corrections import Corrections
 from radgloss.web.guard import is_loopback
 
 
@@ -30,6 +30,10 @@ def serve(model: str | None, index: Path | None, host: str, port: int, correctio
     token = None if is_loopback(host) else secrets.token_urlsafe(24)
     store = Corrections(corrections or user_data_path("radgloss") / "corrections")
     app = create_app(opened.model if opened else load(model), opened, store, token)
+    if opened and not opened.is_current:
+        log.warning(
+            "Another model built the index, so uploads get no similar cases. Run: radgloss index --out %s", index
+        )
     with _listen(host, port) as listener:
         name = socket.gethostname() if host in ("", "0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         log.info("Serving at http://%s:%d/%s", name, listener.getsockname()[1], f"?token={token}" if token else "")

@@ -2,6 +2,7 @@
 
 import { api, byId, describe, element, refreshStatus } from "./shared.js";
 
+const HEADER_FLAGS = ["localiser", "mosaic", "screen"]; // the model did not look for these
 const names = new Map();
 let shown = null; // { result, file, tile, cuis }
 let latestRequest = 0;
@@ -60,6 +61,7 @@ function showAnswer() {
   byId("caption").value = result.correction?.caption ?? result.caption ?? "";
   byId("reference").hidden = !result.reference_caption;
   byId("reference").lastElementChild.textContent = result.reference_caption;
+  showAttributes(result);
   showConcepts();
   showSaved(result.correction);
 }
@@ -75,12 +77,32 @@ function showEdited() {
   byId("saved").textContent = "Not saved yet";
 }
 
-function showPicture(cui = null) {
+// `heat` is the query of a heat map, such as concept=C0040405.
+function showPicture(heat = null, name = "") {
   const path = `api/images/${shown.result.key}`;
-  byId("picture").src = cui ? `${path}/heat?concept=${cui}` : `${path}/picture`;
-  byId("picture").alt = cui ? `Heat map for ${names.get(cui)}` : "The image being described";
-  byId("legend").textContent = cui ? `Red to yellow marks what speaks most for ${names.get(cui)}.` : "";
-  for (const button of document.querySelectorAll(".concept")) button.ariaPressed = String(button.value === cui);
+  byId("picture").src = heat ? `${path}/heat?${heat}` : `${path}/picture`;
+  byId("picture").alt = heat ? `Heat map for ${name}` : "The image being described";
+  byId("legend").textContent = heat ? `Red to yellow marks what speaks most for ${name}.` : "";
+  for (const button of document.querySelectorAll(".concept, .value")) button.ariaPressed = String(button.value === heat);
+}
+
+function heatButton(className, query, name, ...details) {
+  const button = element("button", { type: "button", className, value: String(new URLSearchParams(query)) }, name, ...details);
+  button.onclick = () => showPicture(button.ariaPressed === "true" ? null : button.value, name);
+  return button;
+}
+
+function showAttributes({ attributes, organs, flags }) {
+  const button = (name, value, ...details) => heatButton("value", { attribute: `${name}=${value}` }, value, ...details);
+  const rows = Object.entries(attributes).map(([name, { value, score, source }]) => {
+    const basis = () => element("small", {}, source === "image" ? score.toFixed(2) : source);
+    return [name, value?.split(";").map((each) => button(name, each, basis())) ?? [element("small", {}, "unsure")]];
+  });
+  rows.push(["organs", organs.map((each) => button("organs", each))]);
+  rows.push(["flags", flags.map((each) => (HEADER_FLAGS.includes(each) ? element("span", {}, each) : button("flags", each)))]);
+  const filled = rows.filter(([, values]) => values.length);
+  byId("attributes").replaceChildren(...filled.flatMap(([name, values]) => [element("dt", {}, name), element("dd", {}, ...values)]));
+  byId("attribute-part").hidden = !filled.length;
 }
 
 function conceptItem(cui) {
@@ -88,9 +110,8 @@ function conceptItem(cui) {
   const score = shown.result.concepts.find((each) => each.cui === cui)?.score;
   const bar = score === undefined ? [] : [element("progress", { value: score, ariaHidden: "true" })];
   const details = [element("small", {}, cui), ...bar, element("small", {}, score?.toFixed(2) ?? "added")];
-  const pick = element("button", { type: "button", className: "concept", value: cui }, name, ...details);
+  const pick = heatButton("concept", { concept: cui }, name, ...details);
   pick.disabled = score === undefined;
-  pick.onclick = () => showPicture(pick.ariaPressed === "true" ? null : cui);
   const remove = element("button", { type: "button", ariaLabel: `Remove ${name}`, title: "Remove" }, "×");
   remove.onclick = () => editConcepts(shown.cuis.filter((each) => each !== cui));
   return element("li", {}, pick, remove);

@@ -6,6 +6,7 @@ import { api, byId, describe, refreshStatus, report } from "./shared.js";
 const PAGE_SIZE = 24;
 const UPLOADS_AT_ONCE = 4;
 let query = "";
+let nextOffset = 0;
 
 addEventListener("unhandledrejection", ({ reason }) => report(reason));
 const started = Promise.all([refreshStatus(), loadVocabulary()]);
@@ -30,11 +31,14 @@ async function upload(files) {
 async function showResults(offset) {
   const asked = query;
   byId("more").disabled = true;
-  const results = await api(`search?${new URLSearchParams({ q: asked, k: PAGE_SIZE, offset })}`);
+  // A page is short where files have changed since they were indexed, so only an empty next page marks the end.
+  const page = (from) => api(`search?${new URLSearchParams({ q: asked, k: PAGE_SIZE, offset: from })}`);
+  const [results, following] = await Promise.all([page(offset), page(offset + PAGE_SIZE)]);
   if (asked !== query) return;
   byId("results")[offset ? "append" : "replaceChildren"](...results.map((result) => tile(result)));
+  nextOffset = offset + PAGE_SIZE;
   byId("nothing").hidden = offset + results.length > 0;
-  Object.assign(byId("more"), { hidden: results.length < PAGE_SIZE, disabled: false });
+  Object.assign(byId("more"), { hidden: !following.length, disabled: false });
 }
 
 byId("files").onchange = ({ target }) => {
@@ -53,7 +57,7 @@ byId("search").onsubmit = (event) => {
   query = byId("query").value;
   return showResults(0);
 };
-byId("more").onclick = () => showResults(byId("results").children.length);
+byId("more").onclick = () => showResults(nextOffset);
 byId("quiz").onchange = () => {
   document.body.classList.toggle("quiz", byId("quiz").checked);
   applyQuiz();

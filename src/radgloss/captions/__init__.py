@@ -1,0 +1,1 @@
+"""Grounded captions are written from a description, and free ones are decoded."""

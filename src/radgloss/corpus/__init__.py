@@ -1,1 +1,0 @@
-"""Folders and tables become a corpus."""

@@ -1,0 +1,1 @@
+"""Corrections, concepts taught from examples, and the analysis of a corpus."""

@@ -1,0 +1,1 @@
+"""Folders and tables become a corpus; run files."""

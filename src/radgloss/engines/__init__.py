@@ -1,0 +1,1 @@
+"""What runs a model's networks: OpenVINO, PyTorch or a Ray cluster."""

@@ -1,0 +1,1 @@
+"""Descriptions and pictures become files."""

@@ -1,0 +1,1 @@
+"""Attributes, values, CUIs and wording."""

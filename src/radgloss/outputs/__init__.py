@@ -1,1 +1,0 @@
-"""Rows and reports become JSONL, CSV, Parquet or an HTML page."""

@@ -1,0 +1,1 @@
+"""Pixels become what an encoder reads."""

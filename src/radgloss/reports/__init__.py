@@ -1,0 +1,1 @@
+"""Tables, charts and cards become a page or terminal text."""

@@ -1,0 +1,1 @@
+"""Safe writes, locks, format versions, the cache and URLs."""

@@ -1,0 +1,1 @@
+"""Altered and made-up training pictures."""
