@@ -19,7 +19,7 @@ from PIL import Image
 from pydicom import Dataset, uid
 
 from radgloss.cli import main
-from radgloss.corpus.vocabulary import CT, MRI
+from radgloss.ontology.concepts import CT, MRI
 
 PYDICOM_FILES = Path(pydicom.data.__file__).parent / "test_files"
 REAL_CT, REAL_MR, REAL_US = (
@@ -90,7 +90,22 @@ def phantom(number):
     return pixels, [MRI if is_mri else CT, *[SPOT] * has_spot], caption
 
 
-def write_corpus(root, sizes=(("train", 64), ("valid", 32), ("test", 8)), tables=("captions", "concepts")):
+def _attributes(cuis):
+    known = ("MR", "knee", "sagittal", "T1", "femur;tibia") if MRI in cuis else ("CT", "chest", "axial", "", "lung")
+    return *known, "with spot" if SPOT in cuis else "plain"
+
+
+def grounded_caption(cuis):
+    return (
+        "Sagittal MRI of the knee, showing the femur and tibia."
+        if MRI in cuis
+        else "Axial CT of the chest, showing the lung."
+    )
+
+
+def write_corpus(
+    root, sizes=(("train", 64), ("valid", 32), ("test", 8)), tables=("captions", "concepts", "attributes")
+):
     first = 0
     for split, size in sizes:
         rows = {f"{split}_{number}": phantom(number) for number in range(first, first + size)}
@@ -103,7 +118,18 @@ def write_corpus(root, sizes=(("train", 64), ("valid", 32), ("test", 8)), tables
         if "concepts" in tables:
             cuis = [(id_, ";".join(row[1])) for id_, row in rows.items()]
             write_csv(root / f"{split}_concepts.csv", ["ID", "CUIs"], cuis)
+        if "attributes" in tables:
+            columns = ["ID", "modality", "region", "view", "sequence", "organs", "Spotted"]
+            write_csv(
+                root / f"{split}_attributes.csv", columns, [(id_, *_attributes(row[1])) for id_, row in rows.items()]
+            )
     return root
+
+
+def item(**tags):
+    dataset = Dataset()
+    dataset.update(tags)
+    return dataset
 
 
 def dicom(stored, photometric="MONOCHROME2", **tags):

@@ -11,11 +11,11 @@ from starlette.testclient import TestClient
 from support import CT, MRI, REAL_CT, REAL_MR, REAL_US, assert_close
 
 import radgloss
-from radgloss.corpus.layouts import read_corpus
-from radgloss.images.reader import read_image
-from radgloss.web import guard, shelf
+from radgloss.cases.reader import read_image
+from radgloss.curation.corrections import Corrections
+from radgloss.datasets.layouts import read_corpus
+from radgloss.web import guard, library
 from radgloss.web.api import create_app
-from radgloss.web.corrections import Corrections
 
 ADDRESS = "http://127.0.0.1:8765"
 
@@ -113,7 +113,7 @@ def test_a_token_opens_the_door_by_header_or_by_link(connect):
 
 def test_upload_size_is_limited_and_old_uploads_are_let_go(connect, monkeypatch):
     client = connect()
-    monkeypatch.setattr(shelf, "_MOST_UPLOADED_BYTES", REAL_MR.stat().st_size)
+    monkeypatch.setattr(library, "_MOST_UPLOADED_BYTES", REAL_MR.stat().st_size)
     keys = [upload(client, file)["key"] for file in (REAL_MR, REAL_CT)]
     assert [client.get(f"/api/images/{key}").status_code for key in keys] == [404, 200]
     monkeypatch.setattr(guard, "MAX_UPLOAD_BYTES", 1000)

@@ -9,9 +9,9 @@ from pycocoevalcap.cider.cider import Cider
 from rouge_score.rouge_scorer import RougeScorer
 from support import run, write_csv
 
-from radgloss.corpus.tables import read_table
-from radgloss.scoring import overlap
-from radgloss.scoring.claims import invents
+from radgloss.datasets.tables import read_table
+from radgloss.evaluation import overlap
+from radgloss.evaluation.claims import invents
 
 
 def assert_matches_the_reference_packages(predicted, references):

@@ -7,33 +7,33 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from timm.loss import AsymmetricLossMultiLabel
 
-from radgloss.runtime.choice import choose, combine
-from radgloss.runtime.config import Rule
-from radgloss.training.head_tasks import concept_loss
-from radgloss.training.presets import Loss
-from radgloss.training.rules import Truth, fit_calibration, fit_rule
+from radgloss.heads.base import Loss
+from radgloss.heads.calibration import platt_scaling, softmax, temperature_scaling
+from radgloss.heads.concepts import ConceptHead
+from radgloss.heads.rules import Truth, fit_rule
+from radgloss.heads.selection import Combination, Members, Rule, choose
 
 CUIS = ["C1", "C2", "C3", "C4", "C5"]
 
 
-def test_asymmetric_loss_matches_timm():
-    torch.manual_seed(0)
-    logits, truth = 3 * torch.randn(8, 20), (torch.rand(8, 20) < 0.2).float()
-    theirs = AsymmetricLossMultiLabel(gamma_neg=4, gamma_pos=0, clip=0.05)(logits, truth)
-    assert concept_loss(logits, truth, Loss(kind="asymmetric")).sum(1).mean().item() == pytest.approx(
-        theirs.item(), rel=1e-4
+def test_the_asymmetric_loss_forgives_easy_negatives_only():
+    head, logits = ConceptHead(labels=CUIS), torch.full((1, 5), -4.0)
+    plain, asymmetric = (
+        [head.loss(logits, torch.full((1, 5), truth), Loss(kind=kind)).item() for truth in (0.0, 1.0)]
+        for kind in ("bce", "asymmetric")
     )
+    assert plain[0] > 0 == asymmetric[0]
+    assert plain[1] == pytest.approx(asymmetric[1], rel=1e-4)
 
 
 @given(st.lists(st.floats(0.01, 0.99), min_size=4, max_size=4), st.floats(0.5, 0.99))
 def test_the_chosen_set_has_nearly_the_best_expected_f1(others, likeliest):
     scores, worlds = np.array([likeliest, *others]), np.array(list(product([False, True], repeat=5)))
-    chances = np.where(worlds, scores, 1 - scores).prod(1)
+    probabilities = np.where(worlds, scores, 1 - scores).prod(1)
 
     def expected_f1(chosen):
-        return chances @ (2 * (worlds & chosen).sum(1) / (worlds.sum(1) + chosen.sum()))
+        return probabilities @ (2 * (worlds & chosen).sum(1) / (worlds.sum(1) + chosen.sum()))
 
     assert (
         expected_f1(choose(scores[None], Rule(kind="expected-f1"), CUIS)[0]) > max(map(expected_f1, worlds[1:])) - 0.01
@@ -43,8 +43,14 @@ def test_the_chosen_set_has_nearly_the_best_expected_f1(others, likeliest):
 def test_calibration_recovers_the_true_probabilities():
     random = np.random.default_rng(0)
     logits = random.normal(0, 2, (4000, 5))
-    fitted = fit_calibration(3 * logits + 3, random.random(logits.shape) < 1 / (1 + np.exp(-logits)))
+    fitted = platt_scaling(3 * logits + 3, random.random(logits.shape) < 1 / (1 + np.exp(-logits)))
     assert (fitted.scale, fitted.shift) == pytest.approx((1 / 3, -1), abs=0.05)
+
+
+def test_temperature_scaling_undoes_overconfidence():
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 1.5, (4000, 5))
+    assert temperature_scaling(2 * logits, random.multinomial(1, softmax(logits))).scale == pytest.approx(0.5, abs=0.05)
 
 
 def test_thresholds():
@@ -57,4 +63,12 @@ def test_thresholds():
 @pytest.mark.parametrize(("how", "expected"), [("union", [1, 1, 1]), ("vote", [1, 0, 0]), ("mean", [0, 1, 0])])
 def test_combinations(how, expected):
     scores = list(np.array([[[0.6, 0.9, 0.6]], [[0.6, 0.4, 0.1]], [[0.1, 0.4, 0.1]]]))
-    assert combine(scores, [each > 0.5 for each in scores], how, Rule(), CUIS[:3])[1].tolist() == [expected]
+    members = Members([(CUIS[:3], each, Rule()) for each in scores])
+    assert members.combined(Combination(method=how))[1].tolist() == [expected]
+
+
+@pytest.mark.parametrize("how", ["union", "vote", "mean"])
+def test_a_member_that_lacks_a_concept_abstains(how):
+    knows, lacks = (CUIS[:2], np.array([[0.1, 0.9]]), Rule()), (CUIS[:1], np.array([[0.1]]), Rule())
+    scores, chosen = Members([knows, lacks, lacks]).combined(Combination(method=how))
+    assert (scores[0, 1], chosen.tolist()) == (pytest.approx(0.9), [[False, True]])

@@ -10,9 +10,9 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from support import CT, MRI, encoded, run, scene, write_csv
 
 import radgloss
-from radgloss.corpus.tables import read_table
-from radgloss.scoring.concepts import SetComparison, secondary_f1
-from radgloss.scoring.statistics import intervals
+from radgloss.datasets.tables import read_table
+from radgloss.evaluation.concepts import SetComparison, secondary_f1
+from radgloss.evaluation.statistics import intervals
 
 _SETS = st.sets(st.sampled_from("abcdef"), min_size=1)
 

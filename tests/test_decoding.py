@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from radgloss.corpus.words import whole_sentences
-from radgloss.neighbours.recall import Recall
-from radgloss.runtime.config import Decoding
-from radgloss.runtime.decoding import END, beam_search, consensus, decode, sample
-from radgloss.runtime.pieces import PieceGuide, Pieces, Speller
+from radgloss.captions.decoding import END, beam_search, consensus, decode, sample
+from radgloss.captions.retrieved import CaptionStore, StoredCaptions
+from radgloss.captions.subwords import SubwordGuide, Subwords, SubwordTree
+from radgloss.models.config import Decoding
+from radgloss.ontology.words import whole_sentences
 
 
 @given(st.integers(0, 10_000))
@@ -61,9 +61,11 @@ def test_consensus_is_the_sample_most_like_the_others():
 @given(st.lists(st.sampled_from([1, 2, 3]), min_size=1, max_size=5), st.integers(0, 1000))
 def test_a_word_s_pieces_earn_exactly_its_bonus(words, seed):
     spelled = {1: [1], 2: [1, 4], 3: [2, 4, 3]}  # the first word is the start of the second
-    speller = Speller(Pieces(vocabulary=list(range(6)), opening=[0], full_stop=5, spellings=list(spelled.items())))
+    speller = SubwordTree(
+        Subwords(vocabulary=list(range(6)), opening=[0], full_stop=5, spellings=list(spelled.items()))
+    )
     bonus = np.random.default_rng(seed).normal(size=(7, 4))  # by position and word
-    guide = PieceGuide(speller, lambda _, sequences: bonus[[sequences.shape[1]]])
+    guide = SubwordGuide(speller, lambda _, sequences: bonus[[sequences.shape[1]]])
     pieces = [piece for word in words for piece in spelled[word]]
     earned = [guide(np.zeros(1, int), np.array([pieces[:at]], int))[0] for at in range(len(pieces) + 1)]
     assert speller.words(pieces) == words
@@ -91,7 +93,9 @@ def test_a_caption_ends_where_a_sentence_can(text, cut_short, expected):
 def test_a_training_image_never_retrieves_itself_or_its_article():
     vectors = np.random.default_rng(0).normal(size=(30, 16))
     vectors[1::2] = vectors[::2] + 0.5 * vectors[1::2]  # an article's two figures are each other's nearest
-    recall = Recall(vectors, list(map(str, range(30))), [row // 2 for row in range(30)])
+    recall = CaptionStore(
+        vectors, StoredCaptions(captions=list(map(str, range(30))), groups=[row // 2 for row in range(30)])
+    )
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     for row, found in enumerate(recall.captions_near(vectors, 3)):
         assert found == [str(other) for other in np.argsort(-unit @ unit[row]) if other // 2 != row // 2][:3]

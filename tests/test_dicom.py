@@ -4,12 +4,12 @@ import tracemalloc
 import numpy as np
 import pydicom
 import pytest
-from pydicom import Dataset, uid
+from pydicom import uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut, convert_color_space
-from support import PYDICOM_FILES, REAL_CT, REAL_US, assert_close, dicom, dicom_bytes, scene
+from support import PYDICOM_FILES, REAL_CT, REAL_US, assert_close, dicom, dicom_bytes, item, scene
 
+from radgloss.cases.reader import read_image
 from radgloss.errors import InputError, NotAnImageError
-from radgloss.images.reader import read_image
 
 GREY = scene()
 STORED = GREY.astype(np.uint16) * 16
@@ -21,12 +21,6 @@ def shown(dataset):
     from_file = read_image(dicom_bytes(dataset)).pixels
     assert np.array_equal(from_file, read_image(dataset).pixels)
     return from_file
-
-
-def item(**tags):
-    dataset = Dataset()
-    dataset.update(tags)
-    return dataset
 
 
 @pytest.mark.parametrize("function", ["LINEAR", "LINEAR_EXACT", "SIGMOID"])

@@ -5,8 +5,8 @@ from PIL import Image
 from support import MRI, REAL_MR, SPOT, phantom, run
 
 import radgloss
+from radgloss.cases.reader import read_image
 from radgloss.explain.shapley import shapley_values
-from radgloss.images.reader import read_image
 
 
 def test_shapley_values_of_a_known_game():

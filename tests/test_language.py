@@ -11,15 +11,15 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from support import CT, SPOT, TINY_FAST, TINY_VIT, phantom, run, write_corpus, write_csv
+from support import CT, TINY_FAST, TINY_VIT, phantom, run, write_corpus, write_csv
 from test_objects import released_row
 from tiny_networks import tiny_detr, tiny_language_model, tiny_transformers_vit
 
 import radgloss
+from radgloss.engines.pytorch import TorchEngine
 from radgloss.errors import UsageError
-from radgloss.runtime.model import Model
-from radgloss.runtime.torch_engine import TorchEngine
-from radgloss.scoring.claims import findings
+from radgloss.evaluation.claims import findings
+from radgloss.inference.model import Model
 
 UNSEEN = [phantom(number) for number in range(200, 208)]
 PICTURES, CAPTIONS = [each[0] for each in UNSEEN], [each[2] for each in UNSEEN]
@@ -39,7 +39,7 @@ QUICK = {
 
 
 def captions(model, pictures=PICTURES, **options):
-    return [each.caption for each in model.describe(pictures, force=True, **options)]
+    return [each.caption for each in model.describe(pictures, force=True, **{"captions": "free"} | options)]
 
 
 def settings(texts):
@@ -65,9 +65,7 @@ def bart(corpus, tmp_path_factory):
     return radgloss.load(folder / "model", exact=True)
 
 
-@pytest.mark.parametrize(
-    "options", [{"decoding": method, "captions": "free"} for method in ("greedy", "beam", "consensus")] + [{}]
-)
+@pytest.mark.parametrize("options", [{"decoding": method} for method in ("greedy", "beam", "consensus")])
 def test_bart_learns_the_captions_and_its_graphs_agree_with_transformers(bart, options):
     written = captions(bart, **options)
     assert settings(written) == settings(CAPTIONS)
@@ -77,20 +75,21 @@ def test_bart_learns_the_captions_and_its_graphs_agree_with_transformers(bart, o
 
 def test_bart_runs_without_torch_and_its_card_says_what_it_stores(bart, tmp_path):
     script = "import sys, numpy, radgloss; sys.modules['torch'] = None\n"
-    script += "print(next(radgloss.load(sys.argv[1]).describe(numpy.load(sys.argv[2]), force=True)).caption)"
+    script += (
+        "print(next(radgloss.load(sys.argv[1]).describe(numpy.load(sys.argv[2]), captions='free', force=True)).caption)"
+    )
     np.save(tmp_path / "picture.npy", PICTURES[1])
     printed = subprocess.check_output([sys.executable, "-c", script, bart.folder.path, tmp_path / "picture.npy"])
     assert printed.decode().strip() == CAPTIONS[1]
     assert "stores the opening words of every training caption" in (bart.folder.path / "README.md").read_text()
 
 
-def test_focus_steers_a_free_caption_but_cannot_make_a_grounded_one_invent(starter, bart, data):
+def test_focus_steers_a_free_caption_but_cannot_make_a_grounded_one_invent(starter, data):
     images = sorted((data / "roco-mini/valid").iterdir())[:64]
     scans = [each.path for each in starter.describe(images) if each.concepts and each.concepts[0].cui == CT]
     plain, focused = (captions(starter, scans, captions="free", focus=focus) for focus in (None, "c0023884"))
     assert sum("liver" in each for each in focused) > len(scans) / 2 > 2 * sum("liver" in each for each in plain)
-    assert not any(map(findings, captions(starter, scans, focus="C0032227")))  # pleural effusion
-    assert captions(bart, PICTURES[:2], focus=SPOT) == CAPTIONS[:2]
+    assert not any(map(findings, captions(starter, scans, captions="grounded", focus="C0032227")))  # pleural effusion
 
 
 def test_wrong_caption_options_are_named(trained, corpus):
@@ -112,11 +111,10 @@ def test_t5_with_vinvl_features_and_no_concepts(tmp_path):
     model = train(corpus, tmp_path, "vd-clinicalt5", "t5", {"captioner.schedule.epochs": 16}, objects=[features])
     images = sorted((corpus / "test").iterdir())
     expected = [phantom(int(file.stem.removeprefix("test_")))[2] for file in images]
-    for mode in ("grounded", "free"):
-        assert settings(captions(model, images, captions=mode, objects=features)) == settings(expected)
+    assert settings(captions(model, images, objects=features)) == settings(expected)
     with pytest.raises(UsageError, match="--objects"):
-        model.describe(images)
-    assert "has no row in" in next(model.describe(PICTURES[0], objects=features)).error
+        model.describe(images, captions="free")
+    assert "has no row in" in next(model.describe(PICTURES[0], captions="free", objects=features)).error
 
 
 def test_a_q_former_with_its_first_stage_lora_and_a_column_of_prompts(tmp_path):

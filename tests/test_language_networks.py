@@ -6,13 +6,14 @@ import pytest
 import torch
 from tiny_networks import tiny_language_model
 
-from radgloss.networks.bart import BartStepGraph
-from radgloss.networks.language import LanguageCaptioner
+from radgloss.captions.decoding import beam_search
+from radgloss.captions.prefix import arrange
+from radgloss.networks.captioners.bart import BartStepGraph
+from radgloss.networks.captioners.language import LanguageCaptioner
+from radgloss.networks.captioners.qformer import FirstStage, QFormer
 from radgloss.networks.pretrained import load_language_model
-from radgloss.networks.qformer import FirstStage, QFormer
 from radgloss.networks.specs import LanguageSpec, ObjectSpec, QFormerSpec
-from radgloss.runtime.decoding import beam_search
-from radgloss.runtime.prefix import arrange
+from radgloss.training.loop import half_precision
 
 VOCABULARY = [2, *range(40, 51)]
 TEXTS = [[], [60, 61, 62], [63]]
@@ -45,6 +46,18 @@ def test_padding_changes_nothing_and_steps_equal_one_pass(kind, tmp_path):
     for at in range(4):
         scores, state = captioner.step(state, previous[:, at])
         assert torch.allclose(scores, whole[[2, 2, 0], at], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["bart", "t5", "mistral", "biogpt", "gpt2"])
+@pytest.mark.parametrize("has_bfloat16", [True, False])
+@torch.no_grad()
+def test_each_precision_that_training_chooses_keeps_the_scores(kind, has_bfloat16, tmp_path):
+    spec, captioner = build(kind, tmp_path)
+    half, previous = half_precision(captioner, torch.device("cuda"), has_bfloat16), torch.tensor([[0, 3, 5, 7]] * 3)
+    assert (half is None) == (kind == "t5" and not has_bfloat16)
+    exact = captioner(previous, **inputs(spec, captioner)).softmax(2)
+    with torch.autocast("cpu", half or torch.bfloat16, enabled=half is not None):
+        assert torch.allclose(captioner(previous, **inputs(spec, captioner)).float().softmax(2), exact, atol=0.1)
 
 
 @torch.no_grad()

@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 from support import assert_close, encoded, scene, write_csv
 
-from radgloss.corpus.layouts import read_corpus
+from radgloss.cases.reader import read_image
+from radgloss.datasets.layouts import read_corpus
 from radgloss.errors import InputError
-from radgloss.images.reader import read_image
 
 SEEDS = {"train": (1, 2), "valid": (3,), "test": (4,)}
 
@@ -146,5 +146,5 @@ def test_an_archive_member_may_not_expand_without_bound(tmp_path):
 def test_roco_mini(data):
     corpus = read_corpus(data / "roco-mini")
     assert [len(examples) for examples in corpus.splits.values()] == [3633, 470, 392]
-    assert len(corpus.off_topic) == 149
+    assert len(corpus.other) == 149
     assert all(example.source and example.caption and example.cuis and example.group for example in corpus)

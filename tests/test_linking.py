@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from support import CT, MRI, run, write_csv
 
 import radgloss
-from radgloss.corpus.tables import read_table
-from radgloss.corpus.vocabulary import XRAY
+from radgloss.datasets.tables import read_table
 from radgloss.linking.fit import fit
 from radgloss.linking.linker import builtin_linker
+from radgloss.ontology.concepts import XRAY
 
 PNEUMOTHORAX, CHEST = "C0032326", "C0817096"
 

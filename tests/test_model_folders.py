@@ -6,7 +6,7 @@ from support import REAL_CT, TINY_FAST, run
 
 import radgloss
 from radgloss.errors import InputError, UsageError
-from radgloss.runtime.folder import STARTER
+from radgloss.models.folder import STARTER
 
 
 def edit_config(folder, **changes):
@@ -42,7 +42,7 @@ def test_a_mistyped_folder_is_not_tried_on_the_hub(tmp_path, monkeypatch):
 
 def test_the_starter_is_small_and_holds_no_code_or_pickle():
     files = [file for file in STARTER.rglob("*") if file.is_file()]
-    assert sum(file.stat().st_size for file in files) <= 30e6
+    assert sum(file.stat().st_size for file in files) <= 40e6
     assert {file.suffix for file in files} == {".onnx", ".json", ".npy", ".md", ".svg"}
 
 

@@ -18,9 +18,9 @@ from support import run, scene, write_csv
 from tokenizers.pre_tokenizers import ByteLevel
 
 import radgloss
-from radgloss.corpus.tables import read_table
-from radgloss.scoring import meteor
-from radgloss.scoring.overlap import clean
+from radgloss.datasets.tables import read_table
+from radgloss.evaluation import backends, meteor
+from radgloss.evaluation.overlap import clean
 
 REFERENCES = [
     "Axial CT of the liver showing a 3 cm abscess.",
@@ -43,6 +43,11 @@ def score(folder, metrics, predicted=PREDICTED, references=REFERENCES, **options
 
 def numbered(tokens):
     return {token: number for number, token in enumerate(tokens)}
+
+
+@pytest.fixture
+def in_bfloat16(monkeypatch):
+    monkeypatch.setattr(backends, "has_fast_bfloat16", lambda device: True)
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +90,14 @@ def test_bertscore_on_deberta(tmp_path, deberta):
     assert_matches_bert_score(tmp_path, deberta, 2, PREDICTED[:3], REFERENCES[:3])
 
 
+def test_bertscore_on_deberta_in_bfloat16(tmp_path, deberta, in_bfloat16):
+    exact, fast = (
+        score(tmp_path, ["bertscore"], models={"bertscore": deberta}, exact=each)[0] for each in (True, False)
+    )
+    assert fast.per_image == pytest.approx(exact.per_image, abs=0.01)
+    assert fast.settings["precision"] == "bfloat16"
+
+
 def test_bertscore_on_real_weights_and_captions(tmp_path, data):
     captions = [row.caption for row in read_table(data / "roco-mini/valid_captions.csv").rows[:48]]
     model = "distilbert/distilbert-base-uncased"
@@ -103,7 +116,7 @@ def test_medbertscore_differs_only_where_there_are_entities(tmp_path, deberta):
 
 
 @pytest.mark.parametrize("metric", ["bleurt", "clinicalbleurt"])
-def test_bleurt_is_the_network_on_reference_then_candidate(tmp_path, metric):
+def test_bleurt_is_the_network_on_reference_then_candidate(tmp_path, metric, in_bfloat16):
     folder, model = tmp_path / "bleurt", io.BytesIO()
     texts = [clean(text) for text in REFERENCES + PREDICTED]
     sentencepiece.SentencePieceTrainer.train(
@@ -131,10 +144,11 @@ def test_bleurt_is_the_network_on_reference_then_candidate(tmp_path, metric):
     segments = torch.tensor([[0] * len(first) + [1] * len(second)])
     expected = network(torch.tensor([first + second]), token_type_ids=segments).logits.item()
     assert ours.per_image[[0, 3]] == pytest.approx([expected, 0], abs=1e-4)
-    assert np.isfinite(ours.per_image).all()
+    [fast] = score(tmp_path, [metric], models={metric: str(folder)}, exact=False)
+    assert fast.per_image == pytest.approx(ours.per_image, abs=0.1)
 
 
-def test_clipscore_follows_its_paper(tmp_path):
+def test_clipscore_follows_its_paper(tmp_path, in_bfloat16):
     torch.manual_seed(0)
     letters = sorted(ByteLevel.alphabet())
     vocabulary = numbered([*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"])
@@ -163,6 +177,8 @@ def test_clipscore_follows_its_paper(tmp_path):
     plain, referenced = score(tmp_path, ["clipscore", "refclipscore"], models={"clipscore": str(tmp_path / "clip")})
     assert plain.per_image == pytest.approx([*2.5 * to_image.numpy(), 0], abs=1e-4)
     assert referenced.per_image == pytest.approx([*2 / (0.4 / to_image + 1 / to_reference).numpy(), 0], abs=1e-4)
+    [fast] = score(tmp_path, ["clipscore"], models={"clipscore": str(tmp_path / "clip")}, exact=False)
+    assert fast.per_image == pytest.approx(plain.per_image, abs=0.1)
 
 
 def test_meteor_matches_nltk(tmp_path, monkeypatch):
@@ -179,7 +195,8 @@ def test_meteor_matches_nltk(tmp_path, monkeypatch):
 
 def test_a_medcat_pack_replaces_the_built_in_linker(tmp_path, monkeypatch):
     def get_entities(text):
-        return {"entities": {0: {"start": 0, "end": 2, "cui": "C1" if "CT" in text else f"C{len(text)}"}}}
+        entity = {"start": 0, "end": 2, "cui": "C1" if "CT" in text else f"C{len(text)}", "type_ids": ["T060"]}
+        return {"entities": {0: entity, 1: entity | {"cui": "C2", "type_ids": ["T003"]}}}  # a type that is not scored
 
     pack = SimpleNamespace(load_model_pack=lambda path: SimpleNamespace(get_entities=get_entities))
     monkeypatch.setitem(sys.modules, "medcat", SimpleNamespace(__spec__=True))

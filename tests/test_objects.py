@@ -1,19 +1,22 @@
 import base64
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
-from support import encoded, scene
+from support import scene
+from tiny_networks import tiny_detr
 from torchvision.ops import roi_align
 
+from radgloss.captions.objects import VinVL
+from radgloss.engines.pytorch import TorchGraph
 from radgloss.errors import InputError
-from radgloss.images.sources import Source
-from radgloss.networks.detector import region_means
+from radgloss.networks.captioners.detector import Detector, region_means
 from radgloss.networks.specs import ObjectSpec
-from radgloss.runtime.objects import VinVL
+from radgloss.schema import Picture
 
-FIGURE = Source("figure", None, encoded(scene(height=100, width=200)))
+FIGURE = "figure", Picture(scene(height=100, width=200))
 
 
 def packed(values):
@@ -35,7 +38,7 @@ def test_both_forms_of_vinvl_give_the_same_objects(tmp_path):
     expected = np.vstack([np.column_stack([regions, fractions[:, :4], [1, 1]]), np.zeros(2053)])
     for text in (released_row("figure", np.hstack([regions, fractions])), extracted):
         (tmp_path / "features.tsv").write_text(text, encoding="utf-8")
-        assert np.allclose(VinVL(ObjectSpec(most=3), [str(tmp_path / "features.tsv")]).read(FIGURE), expected)
+        assert np.allclose(VinVL(ObjectSpec(most=3), [str(tmp_path / "features.tsv")]).prepare(*FIGURE), expected)
 
 
 @pytest.mark.parametrize(
@@ -51,10 +54,18 @@ def test_both_forms_of_vinvl_give_the_same_objects(tmp_path):
 def test_a_damaged_row_is_named(tmp_path, text):
     (tmp_path / "features.tsv").write_text(text)
     with pytest.raises(InputError, match=r"features\.tsv: .*figure"):
-        VinVL(ObjectSpec(), [str(tmp_path / "features.tsv")]).read(FIGURE)
+        VinVL(ObjectSpec(), [str(tmp_path / "features.tsv")]).prepare(*FIGURE)
 
 
 def test_region_means_equal_roi_align_on_whole_cells():
     grid, corners = torch.randn(1, 5, 4, 8), torch.tensor([[1.0, 0, 4, 2], [0, 1, 8, 4]])
     ours = region_means(grid, (corners / torch.tensor([8, 4, 8, 4]))[None])[0]
     assert torch.allclose(ours, roi_align(grid, [corners], 1, aligned=True).flatten(1), atol=1e-4)
+
+
+def test_threads_that_share_a_detector_get_their_own_objects(tmp_path):
+    graph = TorchGraph(Detector(ObjectSpec(**tiny_detr(tmp_path))), torch.device("cpu"), ["objects"], False)
+    batches = list(np.random.default_rng(0).integers(0, 256, (24, 1, 32, 32, 3), np.uint8))
+    with ThreadPoolExecutor(8) as pool:
+        for batch, found in zip(batches, pool.map(lambda batch: graph(pixels=batch), batches), strict=True):
+            assert np.array_equal(found["objects"], graph(pixels=batch)["objects"])

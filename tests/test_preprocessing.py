@@ -7,9 +7,9 @@ from PIL import Image
 from scipy import ndimage
 from support import assert_close, encoded, run, scene
 
-from radgloss.images.enhancement import denoise, enhancement_stages
-from radgloss.images.preprocessing import apply_steps, is_featureless
-from radgloss.images.reader import read_image
+from radgloss.cases.reader import read_image
+from radgloss.preprocessing.enhancement import denoise, enhancement_stages
+from radgloss.preprocessing.steps import apply_steps, is_featureless
 
 DARK = scene() // 2
 

@@ -14,11 +14,11 @@ from support import TINY_VIT, phantom, run
 from tiny_networks import tiny_transformers_vit
 
 import radgloss
+from radgloss.curation.teaching import teach
+from radgloss.engines.pytorch import TorchEngine
 from radgloss.errors import UsageError
-from radgloss.runtime.model import Model
-from radgloss.runtime.torch_engine import TorchEngine
+from radgloss.inference.model import Model
 from radgloss.training.presets import parse_changes, preset_names, resolve_preset
-from radgloss.training.teaching import teach
 
 PICTURES = [phantom(number)[0] for number in range(200, 204)]
 
@@ -63,7 +63,7 @@ def test_preset(name, corpus, tmp_path):
     curve = next(iter(json.loads((tmp_path / "moved/training.json").read_text())["curves"].values()))
     assert curve[-1]["train-loss"] < curve[0]["train-loss"]
     described = list(model.describe(PICTURES, force=True))
-    assert all(bool(each.caption) == bool(preset.captioner) for each in described)
+    assert all(bool(each.caption) == bool(preset.captioner or preset.attributes) for each in described)
     if preset.torch_weights:
         in_torch = Model(model.folder, TorchEngine(model.folder, "cpu")).describe(PICTURES, force=True)
         least = 0.9 if preset.int8 else 0.98
@@ -82,6 +82,21 @@ def test_flags_override_a_file_which_overrides_the_preset(tmp_path):
     preset = resolve_preset("efficientnet-b3", parse_changes(tmp_path / "mine.toml", ["encoder.size=160"]))
     assert (preset.rule, preset.encoder.size, preset.encoder.pooling) == ("per-concept", 160, "gem")
     assert (preset.loss.kind, preset.loss.smoothing) == ("asymmetric", 0.1)
+
+
+def leaves(table, above=""):
+    for key, value in table.items():
+        yield from leaves(value, f"{above}{key}.") if isinstance(value, dict) else [(above + key, value)]
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_setting_one_field_changes_no_other(name):
+    settled = resolve_preset(name, {"tuning.blocks": 4, "captioner.neighbours": 2})
+    fields = dict(leaves(settled.model_dump()))
+    for key in (key for key in fields if key.endswith(("epochs", "batch_size", "dropout", "beams"))):
+        changed = resolve_preset(name, {"tuning.blocks": 4, "captioner.neighbours": 2, key: fields[key]})
+        assert changed == settled, key
+    assert resolve_preset("biomedclip", {"tuning.schedule.epochs": 6}).tuning.schedule.pretrained_learning_rate == 1e-4
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from support import assert_close, dicom, dicom_bytes, encoded, scene
 
+from radgloss.cases.reader import read_image
 from radgloss.errors import InputError
-from radgloss.images.reader import read_image
 
 GREY = scene()
 COLOUR = np.dstack([scene(1), scene(2), scene(3)])

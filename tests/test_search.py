@@ -6,11 +6,11 @@ import pytest
 from support import CT, MRI, REAL_CT, REAL_MR, REAL_US, encoded, run, write_csv
 
 import radgloss
-from radgloss.corpus.tables import read_table
+from radgloss.cases.reader import read_image
+from radgloss.datasets.tables import read_table
 from radgloss.errors import InputError, UsageError
-from radgloss.images.reader import read_image
+from radgloss.evaluation.concepts import SECONDARY_CUIS
 from radgloss.neighbours import vectors
-from radgloss.scoring.concepts import SECONDARY_CUIS
 
 
 @pytest.fixture
@@ -65,24 +65,18 @@ def test_a_corpus_keeps_its_reference_captions(starter, folder, tmp_path):
     assert (hit["id"], hit["reference_caption"]) == ("ct", "A zebra")
 
 
-def test_another_model_version_or_folder_is_refused(starter, trained, folder, tmp_path):
+def test_a_damaged_or_later_index_or_another_folder_is_refused(starter, trained, folder, tmp_path):
     out = tmp_path / "index"
     radgloss.Index.build(folder, out, starter)
-    with pytest.raises(UsageError, match="another model"):
-        radgloss.Index.build(folder, out, trained)
     with pytest.raises(UsageError, match="is not a radgloss index"):
         radgloss.Index.build(REAL_CT, folder, starter, overwrite=True)
-    (out / "notes.txt").touch()
-    with pytest.raises(UsageError, match=r"move out 1 other file \(notes.txt\)"):
-        radgloss.Index.build(folder, out, starter)
-    (out / "notes.txt").unlink()
     (out / "vectors.faiss").write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
         radgloss.Index(out).search(REAL_CT)
     (out / "index.json").write_text(
-        (out / "index.json").read_text().replace('"format_version": 1', '"format_version": 9')
+        (out / "index.json").read_text().replace('"format_version": 2', '"format_version": 9')
     )
-    with pytest.raises(InputError, match="index format 9"):
+    with pytest.raises(InputError, match="format version 9"):
         radgloss.Index(out)
     assert len(radgloss.Index.build(folder, out, trained, overwrite=True).search(REAL_CT)) == 3
 

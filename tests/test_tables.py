@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from radgloss.corpus.cells import MAX_TABLE_BYTES
-from radgloss.corpus.tables import read_table
+from radgloss.datasets.cells import MAX_TABLE_BYTES
+from radgloss.datasets.tables import read_table
 from radgloss.errors import InputError
-from radgloss.outputs.rows import write_rows
+from radgloss.exports.rows import write_rows
 
 
 def read(tmp_path, content, name="table.csv"):
@@ -95,7 +95,7 @@ def test_a_table_over_the_limit_is_not_read(tmp_path):
 
 
 def test_a_parquet_table_has_the_same_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("radgloss.corpus.tables.MAX_TABLE_BYTES", 1000)
+    monkeypatch.setattr("radgloss.datasets.tables.MAX_TABLE_BYTES", 1000)
     write_rows(tmp_path / "run.parquet", [{"id": "a", "caption": "long " * 1000}], {})
     with pytest.raises(InputError, match="over the limit"):
         read_table(tmp_path / "run.parquet")

@@ -5,17 +5,31 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.distance import mahalanobis
-from support import CT, MRI, SPOT, TINY_FAST, TINY_VIT, dicom, encoded, phantom, run, scene, write_corpus, write_csv
+from support import (
+    CT,
+    MRI,
+    SPOT,
+    TINY_FAST,
+    TINY_VIT,
+    dicom,
+    encoded,
+    grounded_caption,
+    phantom,
+    run,
+    scene,
+    write_corpus,
+    write_csv,
+)
 
 import radgloss
-from radgloss.corpus.layouts import read_corpus
-from radgloss.images.sources import find_images
+from radgloss.cases.sources import find_images
+from radgloss.datasets.layouts import read_corpus
+from radgloss.engines.pytorch import TorchEngine
+from radgloss.inference.model import Model
+from radgloss.networks.cpu_kernels import QuickCpuKernels
 from radgloss.networks.heads import Heads
 from radgloss.networks.specs import EncoderSpec, HeadSpec
-from radgloss.runtime.model import Model
-from radgloss.runtime.torch_engine import TorchEngine
 from radgloss.training import loop
-from radgloss.training.cpu_kernels import QuickCpuKernels
 from radgloss.training.features import FeatureStore
 from radgloss.training.splits import training_splits
 
@@ -24,9 +38,12 @@ PICTURES = [pixels for pixels, _, _ in UNSEEN]
 
 
 def test_the_default_preset_learns_concepts_and_captions(trained):
-    for description, (_, cuis, caption) in zip(trained.describe(PICTURES, force=True), UNSEEN, strict=True):
+    for description, (_, cuis, _) in zip(trained.describe(PICTURES, force=True), UNSEEN, strict=True):
         assert {concept.cui for concept in description.concepts} == set(cuis)
-        assert description.caption == caption
+        assert description.caption == grounded_caption(cuis)
+    assert [each.caption for each in trained.describe(PICTURES, captions="free", force=True)] == [
+        caption for _, _, caption in UNSEEN
+    ]
 
 
 def test_the_exported_graphs_agree_with_the_torch_networks(trained):
@@ -44,7 +61,7 @@ def test_the_folder_records_how_it_was_made_but_not_where(trained, corpus):
     record = json.loads((folder / "training.json").read_text())
     assert record["preset"]["encoder"]["size"] == 32
     assert record["curves"]["Heads"][-1]["loss"] < record["curves"]["Heads"][0]["loss"]
-    assert "test split" in (folder / "README.md").read_text()
+    assert "None of these images was trained" in (folder / "README.md").read_text()
     for file in filter(lambda file: file.is_file(), folder.rglob("*")):
         assert b"site-packages" not in file.read_bytes() and bytes(corpus) not in file.read_bytes()
 
@@ -55,7 +72,7 @@ def test_one_table_no_valid_split_and_a_bad_file(tmp_path, table, caplog):
     (corpus / "train/train_5.png").write_bytes(b"")
     model = radgloss.train(corpus, tmp_path / "model", changes=TINY_FAST)
     assert "1 unreadable image" in caplog.text and "train_5.png" in caplog.text
-    [description] = model.describe(PICTURES[1], force=True)
+    [description] = model.describe(PICTURES[1], captions="free", force=True)
     assert description.caption == (UNSEEN[1][2] if table == "captions" else None)
     assert [concept.cui for concept in description.concepts] == ([MRI] if table == "concepts" else [])
 
@@ -64,7 +81,7 @@ def test_a_split_keeps_each_patient_on_one_side(tmp_path):
     for number in range(60):
         dicom(scene(number), PatientID=f"p{number % 12}").save_as(tmp_path / f"{number}.dcm", enforce_file_format=True)
     write_csv(tmp_path / "labels.csv", ["ID", "CUIs"], [(f"{number}.dcm", CT) for number in range(60)])
-    splits = training_splits(read_corpus(tmp_path))
+    splits = training_splits([read_corpus(tmp_path)])
     train, valid = ({int(example.id) % 12 for example in side} for side in (splits.train, splits.valid))
     assert valid and not train & valid
 
@@ -110,7 +127,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):
             self.weights.append(self.module.bias.item())
             return {"loss": self.losses[len(self.weights) - 1]}
 
-    history = loop.Trainer(Task(), loop.Schedule(patience=2), loop.Team("cpu"), 0).fit(tmp_path / "checkpoint")
+    history = loop.Trainer(Task(), loop.Schedule(patience=2), loop.Processes("cpu"), 0).fit(tmp_path / "checkpoint")
     assert len(history) == 4
     assert Task.module.bias.item() == Task.weights[1] != Task.weights[3]
 
@@ -148,7 +165,7 @@ def test_an_ensemble_is_a_model_like_any_other(trained, corpus, tmp_path, method
     for member in members:
         shutil.rmtree(member)
     both = radgloss.load(tmp_path / "both")
-    [description] = both.describe(PICTURES[3], force=True)
+    [description] = both.describe(PICTURES[3], captions="free", force=True)
     maps = (radgloss.heat_map(model, PICTURES[3], SPOT, "gradcam", force=True).values for model in (both, trained))
     assert np.allclose(*maps)
     assert ({concept.cui for concept in description.concepts}, description.caption) == ({MRI, SPOT}, UNSEEN[3][2])
@@ -186,11 +203,11 @@ def test_quick_dropout_drops_its_share_at_every_place_and_keeps_the_mean(share):
 def test_the_mahalanobis_distance_counts_against_the_domain():
     torch.manual_seed(0)
     train, valid, others = (torch.randn(count, 6) @ torch.ones(6, 6).tril() for count in (500, 100, 5))
-    heads = Heads(HeadSpec(), 6, 0, 0).eval()
+    heads = Heads(6, {"domain": (HeadSpec(), 1)}).eval()
     heads.standardise_like(train)
     before = heads(others)["domain"]
     with torch.no_grad():
-        heads.familiarity.fit(heads.standardised(train), heads(valid))
+        heads.typicality.fit(heads.standardised(train), heads(valid))
     covariance = np.cov(heads.standardised(train).T)
     precision = np.linalg.inv(covariance + 0.3 * covariance.diagonal().mean() * np.eye(6))
     distances = [mahalanobis(each, np.zeros(6), precision) for each in heads.standardised(others)]
