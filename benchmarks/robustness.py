@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageOps
 import radgloss
 from radgloss.cases.reader import read_image
 from radgloss.datasets.layouts import read_corpus
-from radgloss.neighbours.duplicates import SAME_PICTURE
+from radgloss.neighbours.duplicates import likeness
 from radgloss.ontology.concepts import CT, MODALITIES, MRI, modality_of
 from radgloss.preprocessing.signature import signature
 
@@ -73,7 +73,7 @@ def right_modality(model, images, modalities):
 
 def found_as_duplicates(images, alter):
     pairs = ([signature(read_image(each).pixels) for each in (image, alter(image))] for image in images)
-    return np.mean([original @ copy >= SAME_PICTURE for original, copy in pairs])
+    return np.mean([likeness(original[None], copy[None]) > 0 for original, copy in pairs])
 
 
 def main(mini, split="test", name=None):

@@ -7,6 +7,9 @@ from radgloss.errors import RadglossError
 from radgloss.privacy import disable_telemetry
 
 if TYPE_CHECKING:
+    from radgloss.curation.audit import audit
+    from radgloss.curation.exporting import export
+    from radgloss.curation.sorting import sort
     from radgloss.evaluation.runs import evaluate
     from radgloss.explain.maps import heat_map
     from radgloss.inference.model import Model, load
@@ -26,11 +29,14 @@ __all__ = [
     "Model",
     "RadglossError",
     "ablate",
+    "audit",
     "ensemble",
     "evaluate",
+    "export",
     "heat_map",
     "link",
     "load",
+    "sort",
     "train",
 ]
 
@@ -46,6 +52,9 @@ _HOMES = {
     "ensemble": "radgloss.training.ensembles",
     "ablate": "radgloss.training.ablation",
     "evaluate": "radgloss.evaluation.runs",
+    "sort": "radgloss.curation.sorting",
+    "audit": "radgloss.curation.audit",
+    "export": "radgloss.curation.exporting",
     "link": "radgloss.linking.linker",
 }
 

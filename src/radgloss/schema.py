@@ -11,7 +11,12 @@ class Header(NamedTuple):
 
     modality: str | None = None  # the DICOM code, such as "CT"
     flags: tuple[str, ...] = ()
-    is_scan: bool | None = None  # False for a page of text; None where it may be anything
+    is_scan: bool | None = None  # False for a page of text or a mask; None where it may be anything
+    view: str | None = None
+    projection: str | None = None  # "PA" or "AP"
+    hints: tuple[str, ...] = ()  # such as "region=head", from tags that are often wrong
+    series: str | None = None  # a digest that the slices of one series share
+    position: float | None = None  # in mm, along the series
 
 
 @dataclass(frozen=True)
@@ -21,17 +26,22 @@ class Picture:
     frame: int = 1  # counted from 1, as DICOM does
     frames: int = 1
     stored_size: tuple[int, int] | None = None  # width and height, where it may have been decoded smaller
+    slice: int = 1  # counted from the head, the front or the right
+    slices: int = 1
+    identifiers: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
 class Case:
-    """What a person would call one thing: a figure, or a series and the slices to look at."""
+    """What a person would call one thing: a figure, a panel, a series, a volume or a clip."""
 
     id: str
     path: str | None
     pictures: list[Picture]
-    slices: int = 1
     error: str | None = None
+    page: int | None = None
+    box: list[int] | None = None
+    files: list[str] | None = None
 
 
 @dataclass
@@ -42,6 +52,7 @@ class Encoding:
     featureless: bool  # blank, or noise
     signature: np.ndarray | None = None  # for finding duplicates
     features: dict[str, np.ndarray] = field(default_factory=dict)  # by the encoder's fingerprint, one row a picture
+    places: list[int] = field(default_factory=list)  # each picture's slice
 
 
 class Concept(NamedTuple):
@@ -61,6 +72,22 @@ class Attribute(NamedTuple):
     cui: str | None = None
 
 
+class Span(NamedTuple):
+    """A region, and about which slices show it."""
+
+    region: str
+    first: int
+    last: int
+
+
+class Conflict(NamedTuple):
+    """An attribute, what the header says of it, and what the pixels alone suggest."""
+
+    attribute: str
+    header: str
+    image: str
+
+
 @dataclass
 class Description:
     """What a model says about one case.
@@ -73,12 +100,17 @@ class Description:
         in_domain: False for what is not a radiology image. Such a case is described only with `force`.
         grounded: Whether the caption was written from the attributes, and not decoded freely.
         frame: Which of the file's `frames` was read, from 1.
-        slices: How many files of a series it stands for.
+        slices: How many slices a series or a volume has.
         note: What else a reader should know, such as a header that disagrees with the pixels.
         error: Why it could not be read. Only `id` and `path` are then set.
         organs: Those that are surely in view.
         flags: Marks, devices and kinds of picture, such as "arrows" and "localiser".
         attributes: By name. One that does not apply, such as a CT's sequence, is left out.
+        regions: Each region of a series or a volume, with its slices, counted from the head.
+        conflicts: Where the header and the pixels disagree.
+        page: Of the PDF that holds the figure.
+        box: A panel's left, top, right and bottom in its figure, in pixels.
+        study_uid, series_uid, instance_uid, patient_id, files: Set only on request, for DICOM.
         embedding: A unit vector, near to those of similar images.
     """
 
@@ -96,11 +128,18 @@ class Description:
     organs: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     attributes: dict[str, Attribute] = field(default_factory=dict)
+    regions: list[Span] | None = None
+    conflicts: list[Conflict] | None = None
+    page: int | None = None
+    box: list[int] | None = None
+    study_uid: str | None = None
+    series_uid: str | None = None
+    instance_uid: str | None = None
+    patient_id: str | None = None
+    files: list[str] | None = None
     embedding: np.ndarray | None = field(default=None, repr=False, compare=False)
     encoding: Encoding | None = field(default=None, repr=False, compare=False)
-    words: dict[str, float] = field(
-        default_factory=dict, repr=False, compare=False
-    )  # likely in its caption; for search
+    words: dict[str, float] = field(default_factory=dict, repr=False, compare=False)  # likely in its caption
 
     def add_note(self, note: str) -> None:
         self.note = f"{self.note}; {note}" if self.note else note
@@ -124,9 +163,18 @@ class Description:
         return row | ({"embedding": self.embedding.tolist()} if with_embedding and self.embedding is not None else {})
 
 
+class Entry(NamedTuple):
+    """A described case, as sorting, auditing and exporting need it."""
+
+    row: dict[str, Any]
+    label: str  # of its image
+    files: list[str]  # the labels of a series' files, or else its own
+    header: Header
+
+
 def _plain(value: Any) -> Any:
     match value:
-        case Concept() | Attribute():
+        case Concept() | Attribute() | Span() | Conflict():
             return {key: each for key, each in value._asdict().items() if each is not None or key != "cui"}
         case dict():
             return {key: _plain(each) for key, each in value.items()}
@@ -136,5 +184,6 @@ def _plain(value: Any) -> Any:
 
 
 ROW_FIELDS = [each for each in fields(Description) if each.compare]
+IDENTIFIERS = ("study_uid", "series_uid", "instance_uid", "patient_id", "files")
 LISTED_ATTRIBUTES = ("organs", "flags")  # fields of their own
 _IN_EVERY_ROW = ("path", "caption", "in_domain")

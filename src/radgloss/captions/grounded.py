@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from radgloss.heads.concepts import SURE_FINDING
+from radgloss.heads.header import header_of
 from radgloss.ontology.attributes import FINDINGS, ONTOLOGY, family_of, value_of
 from radgloss.schema import Description
 
@@ -26,10 +27,20 @@ def _subject(description: Description) -> str:
     is_telling = description.values_of("modality") == ["CT"] or description.values_of("sequence") == ["T1"]
     if description.values_of("contrast") == ["no"] and not is_telling:
         del parts["contrast"]
+    if projection := header_of(description).projection:
+        parts["view"] = parts["view"] and f"{parts['view']} ({projection})"
     if "doppler" in description.flags and parts["modality"]:
         parts["modality"] = f"Doppler {parts['modality']}"
     noun = next((flag for flag in _KINDS_OF_PICTURE if flag in description.flags), "")
     return " ".join(filter(None, [*parts.values(), noun or ("" if parts["modality"] else "image")]))
+
+
+def _regions(description: Description) -> str:
+    """Of a series, every one that it passes through."""
+    spanned = list(dict.fromkeys(span.region for span in description.regions or ()))
+    if len(spanned) > 1:
+        return _listed([value_of("region", region).wording or region for region in spanned])
+    return _wording(description, "region")
 
 
 def _organs(description: Description, focus: str | None) -> list[str]:
@@ -46,7 +57,7 @@ def grounded_caption(description: Description, findings: Collection[str], focus:
     found = [value_of("flags", flag).wording for flag in description.flags if flag in findings]
     found += [FINDINGS[cui] for cui, _, score in description.concepts if cui in findings and score >= SURE_FINDING]
     parts = {
-        " of the {}": _wording(description, "region"),
+        " of the {}": _regions(description),
         " in a {} window": _wording(description, "window"),
         " with {}": _listed(list(filter(None, found))),
         ", showing the {}": _listed(_organs(description, focus)),

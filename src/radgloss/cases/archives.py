@@ -1,8 +1,10 @@
 """Files inside zip and tar archives, read in place."""
 
+import errno
 import gzip
 import math
 import os
+import posixpath
 import tarfile
 import tempfile
 import threading
@@ -69,6 +71,12 @@ class Member:
 
     def read_bytes(self) -> bytes:
         return _members(self.archive, self.modified)[self.number][1]()
+
+    def beside(self, name: str) -> Member:
+        names = [own for own, _ in _members(self.archive, self.modified)]
+        if (wanted := posixpath.join(posixpath.dirname(names[self.number]), name)) not in names:
+            raise FileNotFoundError(errno.ENOENT, f"its file {name[:100]} is missing")
+        return Member(self.archive, self.modified, names.index(wanted))
 
 
 def archive_members(path: str) -> Iterator[tuple[str, Member]]:

@@ -1,5 +1,6 @@
 """Arrays of any usual type, range and channel order become 8-bit pixels."""
 
+import cv2
 import numpy as np
 
 from radgloss.cases.limits import check_size
@@ -40,6 +41,14 @@ def to_8bit(values: np.ndarray) -> np.ndarray:
     if values.dtype == np.bool_:
         return values.astype(np.uint8) * 255
     return values if values.dtype == np.uint8 else scale_between(values, *display_range(values))
+
+
+def with_square_pixels(pixels: np.ndarray, aspect: float) -> np.ndarray:
+    """`aspect` is a pixel's height over its width."""
+    if aspect == 1:
+        return pixels
+    check_size(*(size := (round(pixels.shape[1] / min(1, aspect)), round(pixels.shape[0] * max(1, aspect)))))
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC)
 
 
 def _channels_last(array: np.ndarray) -> np.ndarray:

@@ -4,29 +4,31 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from radgloss.cases.formats import dicom
 from radgloss.cases.formats.base import HEAD_BYTES
+from radgloss.cases.planes import sample_places
 from radgloss.cases.sources import Source, stored_in
 from radgloss.progress import track
 from radgloss.storage.files import text_digest
 from radgloss.storage.remote import RemoteFile
 
-SLICES_PER_SERIES = 5
+if TYPE_CHECKING:
+    from radgloss.cases.dicom.placing import Placing
 
 
 @dataclass(frozen=True, slots=True)
 class CaseFiles:
-    """One image, or a series and the slices sampled from it."""
+    """One file, or a series."""
 
     source: Source  # a series is named after its middle file, since its UID would identify the patient's study
-    samples: tuple[Source, ...]
-    members: tuple[Source, ...]
+    members: tuple[Source, ...]  # in order of position
+    samples: tuple[int, ...] = ()  # which of them to look at, unless `source` holds all that is needed
 
     @classmethod
     def single(cls, source: Source) -> CaseFiles:
-        return cls(source, alone := (source,), alone)
+        return cls(source, (source,))
 
     def stamp(self) -> str:
         """Changes when any of its files does, without reading them."""
@@ -36,19 +38,19 @@ class CaseFiles:
 def _file_stamp(source: Source) -> object:
     if isinstance(source.content, RemoteFile):
         return source.content
-    path = source.label
+    path = source.path or source.id
     try:
-        status = stored_in(path).stat()
+        status = os.stat(path if source.content is None else stored_in(path))
     except OSError:
         return path
     return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def dicom_tags(source: Source, keywords: list[str]) -> Any:
+def dicom_tags(source: Source, keywords: Sequence[str]) -> Any:
     """Those tags of a DICOM file, as a data set. None for another file, or one that the reader will report."""
     try:
         with source.open() as file:
-            if not dicom.FORMAT.signature.match(file.read(HEAD_BYTES)):
+            if not dicom.FORMAT.recognises(file.read(HEAD_BYTES)):
                 return None
             from radgloss.cases.dicom.pixels import read_tags
 
@@ -58,40 +60,35 @@ def dicom_tags(source: Source, keywords: list[str]) -> Any:
         return None
 
 
-class _Slice(NamedTuple):
-    source: Source
-    series: object  # what the slices of one case share
-    position: float = 0
-    geometry: object = None
+def _placing(source: Source) -> Placing | None:
+    from radgloss.cases.dicom.placing import KEYWORDS, placing_of
+
+    tags = source.path and dicom_tags(source, KEYWORDS)
+    return placing_of(tags) if tags else None
 
 
-def _slice(source: Source, number: int) -> _Slice:
-    keywords = ["SeriesInstanceUID", "InstanceNumber", "ImageType", "Rows", "Columns", "ImageOrientationPatient"]
-    if not (source.path and (tags := dicom_tags(source, keywords))):
-        return _Slice(source, number)
-    from radgloss.cases.dicom.header import first_number, numbers, stated_flags
-
-    if "Rows" not in tags or not tags.get("SeriesInstanceUID") or {"localiser", "screen"} & set(stated_flags(tags)):
-        return _Slice(source, number)
-    geometry = *numbers(tags, "Rows"), *(round(each) for each in numbers(tags, "ImageOrientationPatient"))
-    return _Slice(source, str(tags.SeriesInstanceUID), first_number(tags, "InstanceNumber") or 0, geometry)
-
-
-def _series_cases(slices: list[_Slice]) -> list[CaseFiles]:
+def _series_cases(slices: list[tuple[Source, Placing]]) -> list[CaseFiles]:
     """A slice that lies across the others is an unmarked localiser, and stands alone."""
-    usual, count = Counter(each.geometry for each in slices).most_common(1)[0]
-    apart = [each.source for each in slices if each.geometry != usual] if count > 0.6 * len(slices) else []
-    ordered = sorted(slices, key=lambda each: each.position)
-    members = tuple(each.source for each in ordered if not apart or each.geometry == usual)
-    places = {int((part + 0.5) / SLICES_PER_SERIES * len(members)) for part in range(SLICES_PER_SERIES)}
-    samples = tuple(members[place] for place in sorted(places))
-    return [CaseFiles(members[len(members) // 2], samples, members), *map(CaseFiles.single, apart)]
+    usual, count = Counter(place.lie for _, place in slices).most_common(1)[0]
+    apart = [source for source, place in slices if place.lie != usual] if count > 0.6 * len(slices) else []
+    ordered = sorted((each for each in slices if not apart or each[1].lie == usual), key=lambda each: each[1].order)
+    members, first, last = tuple(source for source, _ in ordered), ordered[0][1], ordered[-1][1]
+    is_whole = first.is_volume or len(members) == 1  # each file of a 4-D series may be a volume
+    samples = () if is_whole else tuple(sample_places(len(members), last.order[0] - first.order[0]))
+    return [CaseFiles(members[len(members) // 2], members, samples), *map(CaseFiles.single, apart)]
 
 
-def group_cases(sources: Sequence[Source], by_series: bool) -> list[CaseFiles]:
-    if not by_series:
-        return [CaseFiles.single(source) for source in sources]
-    groups: dict[object, list[_Slice]] = {}
-    for number, source in enumerate(track(sources, "Reading headers", len(sources))):
-        groups.setdefault((each := _slice(source, number)).series, []).append(each)
-    return [case for slices in groups.values() for case in _series_cases(slices)]
+def group_series(sources: Sequence[Source]) -> list[CaseFiles]:
+    """Where an anonymiser blanked the series' UID, or gave each file its own, the folder and the geometry decide."""
+    places = list(map(_placing, track(sources, "Reading headers", len(sources))))
+    sharing, groups = Counter((place.uid, place.acquisition) for place in places if place), dict[object, list[Any]]()
+    for number, (source, place) in enumerate(zip(sources, places, strict=True)):
+        key: object = number
+        if place and place.uid and sharing[place.uid, place.acquisition] > 1:
+            key = place.uid, place.acquisition
+        elif place and place.stack:
+            key = os.path.dirname(source.label), place.stack, place.acquisition
+        groups.setdefault(key, []).append((source, place))
+    return [
+        case for own in groups.values() for case in (_series_cases(own) if own[0][1] else [CaseFiles.single(own[0][0])])
+    ]

@@ -1,21 +1,26 @@
 """Where images come from: files, folders, archives, URLs and objects in memory."""
 
+import errno
 import hashlib
 import io
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import IO, Any, Protocol, runtime_checkable
 
-from radgloss.cases.archives import archive_members, is_archive
+from radgloss.cases.archives import Member, archive_members, is_archive
 from radgloss.cases.formats import FORMATS, format_of
 from radgloss.cases.formats.base import HEAD_BYTES
+from radgloss.cases.pdf import LEAST_SIDE, figures_in
 from radgloss.errors import InputError
-from radgloss.storage.files import WORKSPACE_SUFFIX
-from radgloss.storage.remote import is_url, remote_files, without_password
+from radgloss.preprocessing.borders import Box
+from radgloss.storage.files import WORKSPACE_SUFFIX, text_digest
+from radgloss.storage.remote import RemoteFile, is_url, remote_files, without_password
 
+_PANEL_LABEL = re.compile(r"#panel(\d+)=(\d+),(\d+),(\d+),(\d+)$")
 _EXTENSIONS = tuple(extension for each in FORMATS for extension in each.extensions)
 
 
@@ -50,20 +55,45 @@ class Source:
     path: str | None = None
     content: Any = None  # None for a plain file; otherwise bytes, something packed, or an image object
     named: bool = True  # False for a file that was only found in a folder, and need not be an image
+    panel: tuple[int, Box] | None = None  # its number in the figure, and where it lies
 
     @property
     def label(self) -> str:
-        return self.path or self.id
+        """Tells it from every other, and `split_label` reads it back."""
+        part = f"#panel{self.panel[0]}={','.join(map(str, self.panel[1]))}" if self.panel else ""
+        return (self.path or self.id) + part
+
+    def as_panel(self, panel: tuple[int, Box] | None) -> Source:
+        return replace(self, id=f"{self.id}-panel{panel[0]}", panel=panel) if panel else self
+
+    def open_beside(self, name: str) -> IO[bytes]:
+        """A file can name only those in its own folder."""
+        if (name := name.removeprefix("./")) != PureWindowsPath(name).name:
+            raise InputError(f"names the file {name[:100]!r}, which is not in its own folder")
+        if isinstance(self.content, Member | RemoteFile):
+            return io.BytesIO(self.content.beside(name).read_bytes())
+        if self.content is None and os.path.isfile(path := os.path.join(os.path.dirname(self.path or ""), name)):
+            return open(path, "rb")
+        raise FileNotFoundError(errno.ENOENT, f"its file {name[:100]} is missing")
 
     def open(self) -> IO[bytes]:
         if self.content is None:
-            return open(self.label, "rb")
+            return open(self.path or self.id, "rb")
         return io.BytesIO(self.content.read_bytes() if isinstance(self.content, Packed) else self.content)
 
     def digest(self) -> str:
         """Changes whenever the file's bytes do."""
         with self.open() as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
+        return text_digest(digest, tuple(self.panel[1])) if self.panel else digest
+
+
+def split_label(label: str) -> tuple[str, tuple[int, Box] | None]:
+    """The path, and the panel."""
+    if not (found := _PANEL_LABEL.search(label)):
+        return label, None
+    number, *corners = map(int, found.groups())
+    return label[: found.start()], (number, Box(*corners))
 
 
 @dataclass
@@ -93,8 +123,33 @@ def _walk(folder: str, visited: set[str]) -> Iterator[str]:
             yield entry.path
 
 
-def files_below(path: str) -> Iterator[Source]:
+def _with_figures(files: Iterable[Source]) -> Iterator[Source]:
+    """A PDF gives way to its figures, as an archive does to its members."""
+    for file in files:
+        name = os.path.basename(file.label)
+        if not name.lower().endswith(".pdf") or name.startswith("._"):
+            yield file
+            continue
+        try:
+            figures = figures_in(file.open, os.stat(file.label).st_mtime_ns if file.content is None else None)
+        except Exception as error:  # PDFium and each store have their own kinds
+            yield replace(file, content=_Unreadable(getattr(error, "strerror", None) or str(error)), named=True)
+            continue
+        yield from (file_source(f"{file.label}/{name[:-4]}-p{each.page}-{each.number}.png", each) for each in figures)
+        if not figures:
+            yield (
+                replace(file, content=_Unreadable(f"holds no picture of {LEAST_SIDE} pixels a side"))
+                if file.named
+                else file
+            )
+
+
+def files_below(path: str, figures: bool = True) -> Iterator[Source]:
     """The file at a path, or all the files in a folder or an archive."""
+    return _with_figures(_files_below(path)) if figures else _files_below(path)
+
+
+def _files_below(path: str) -> Iterator[Source]:
     is_folder = os.path.isdir(path)
     for file in _walk(path, set()) if is_folder else [path]:
         if not is_archive(file) or os.path.basename(file).startswith("._"):
@@ -136,7 +191,7 @@ def _expand(item: Any, position: int) -> Iterable[Source]:
         return files_below(path)
     if not (files := remote_files(path)):
         raise InputError(f"{without_password(path)}: nothing is there")
-    return [file_source(without_password(file.url), file, file.url == path) for file in files]
+    return _with_figures(file_source(without_password(file.url), file, file.url == path) for file in files)
 
 
 def distinct_ids(sources: list[Source]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option, Typer
 
-from radgloss.cli.options import AsJson, Device, Force, ModelName, Objects, Ray, Series
+from radgloss.cli.options import AsJson, Device, Force, Identifiers, ModelName, Objects, Panels, Ray, Series
 from radgloss.errors import InputError, UsageError
 from radgloss.progress import log
 
@@ -52,6 +52,8 @@ def describe(
     device: Device = "cpu",
     out: Annotated[str | None, Option(help="A .jsonl, .csv, .parquet or .html file. Default: print a table.")] = None,
     series: Series = False,
+    panels: Panels = False,
+    identifiers: Identifiers = False,
     embeddings: Annotated[bool, Option("--embeddings", help="Add each image's vector to .parquet or .jsonl.")] = False,
     resume: Annotated[bool, Option("--resume", help="Carry on an interrupted run. This is the default.")] = False,
     allow_truncated: Annotated[bool, Option("--allow-truncated", help="Read what there is of a cut-off file.")] = False,
@@ -65,7 +67,7 @@ def describe(
     ray: Ray = None,
 ) -> None:
     """Say what each image is, and give its UMLS concepts and a caption."""
-    from radgloss.cases.series import group_cases
+    from radgloss.cases.grouping import group_cases
     from radgloss.cases.sources import find_images
     from radgloss.exports.bulk import describe_to_file
     from radgloss.exports.rows import check_format
@@ -77,8 +79,8 @@ def describe(
     if not out and (embeddings or resume):
         raise UsageError("--embeddings and --resume need --out")
     found = find_images(paths)
-    cases, files = group_cases(found.sources, series), tuple(map(str, objects or ()))
-    options = Options(only, captions, force, allow_truncated, False, focus, decoding, prompt, files)
+    cases, files = group_cases(found.sources, series, panels), tuple(map(str, objects or ()))
+    options = Options(only, captions, force, allow_truncated, False, focus, decoding, prompt, files, identifiers)
     if out:
         check_format(Path(out), len(cases), embeddings)
         refuse_replacing_inputs(Path(out), [*paths, *files, *(source.label for source in found.sources)])

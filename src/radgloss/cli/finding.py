@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from radgloss.cli.options import AsJson, Device, ModelName, Overwrite, Ray, Series
+from radgloss.cli.options import AsJson, Device, Identifiers, ModelName, Overwrite, Panels, Ray, Series, Where
 from radgloss.errors import UsageError, counted
 from radgloss.progress import log
 
@@ -19,6 +19,8 @@ def index(
     paths: Annotated[list[str] | None, Argument(help="Images, folders, archives, URLs or corpora to add.")] = None,
     model: ModelName = None,
     series: Series = False,
+    panels: Panels = False,
+    identifiers: Identifiers = False,
     device: Device = "cpu",
     ray: Ray = None,
     overwrite: Overwrite = False,
@@ -32,7 +34,16 @@ def index(
 
     with staged_folder(out, FILES) as folder:
         loaded = load(model or (None if overwrite else model_of(folder)), device, ray=ray)
-        built = Index.build(paths or (), folder, loaded, series=series, overwrite=overwrite, prune=prune)
+        built = Index.build(
+            paths or (),
+            folder,
+            loaded,
+            series=series,
+            overwrite=overwrite,
+            prune=prune,
+            panels=panels,
+            identifiers=identifiers,
+        )
     changes = built.changes
     for error in changes.errors:
         log.warning("%s", error)
@@ -50,6 +61,7 @@ def search(
     query: Annotated[str | None, Argument(help='An image, or words and CUIs such as "MRI knee".')] = None,
     k: Annotated[int, Option("-k", min=1, max=1_000_000, help="How many results.")] = 10,
     concept: Annotated[list[str] | None, Option(help="Only images with this CUI or modality. Repeatable.")] = None,
+    where: Where = None,
     duplicates: Annotated[bool, Option("--duplicates", help="List near-duplicate pairs instead.")] = False,
     model: Annotated[str | None, Option(help="Where the index's model is, if it has moved.")] = None,
     as_json: AsJson = False,
@@ -59,10 +71,10 @@ def search(
     from radgloss.reports.blocks import Grid
     from radgloss.search.index import Index
 
-    if duplicates == (query is not None):
-        raise UsageError("give either a query or --duplicates")
+    if duplicates == (query is not None or bool(where)):
+        raise UsageError("give a query, --where or both, or else --duplicates")
     opened = Index(index, load(model) if model else None)
-    hits = opened.duplicates() if duplicates else opened.search(query, k, concept or ())
+    hits = opened.duplicates() if duplicates else opened.search(query or "", k, concept or (), where or ())
     if as_json:
         print(json.dumps(hits, indent=1))
     elif hits:

@@ -93,7 +93,9 @@ def find_corpus(data: PathLike, plain_text: bool = True) -> Corpus | None:
     if not path.exists():
         raise InputError(f"{data}: no such folder")
     root = path if path.is_dir() or is_archive(str(path)) else path.parent
-    files = [file for file in files_below(str(root)) if "non-radiology" not in file.label[len(str(root)) :]]
+    files = [
+        file for file in files_below(str(root), figures=False) if "non-radiology" not in file.label[len(str(root)) :]
+    ]
     if not (tables := _label_tables(files, plain_text) if root == path else [read_table(path)]):
         return None
     images = [file for file in files if not _is_table(file) and claims_to_be_image(file)]

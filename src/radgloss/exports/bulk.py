@@ -38,13 +38,14 @@ def describe_to_file(
     embeddings: bool = False,
 ) -> Tally:
     settings, tally = text_digest(model.fingerprint, options, embeddings), Tally()
-    keys = {case.source.id: text_digest(settings, case.source.id, case.source.path, case.stamp()) for case in cases}
+    keys = {case.source.id: text_digest(settings, case.source.id, case.source.label, case.stamp()) for case in cases}
     model.check_options(options)
     names = [head.attribute for head in model.interpreter.attribute_heads(options)]
     extras = Extras(
         [name for name in names if name not in LISTED_ATTRIBUTES],
         {case.source.id: case.source for case in cases},
         embeddings,
+        options.identifiers,
     )
     with workspace(out) as folder, closing(Journal(folder / "journal.jsonl")) as journal:
         pending = [case for case in cases if keys[case.source.id] not in journal]

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args, get_origin
 
 from radgloss.datasets.spreadsheet import write_csv
 from radgloss.errors import UsageError, require_extra
 from radgloss.reports.blocks import Card, Cards, write_page
 from radgloss.reports.text import attribute_labels, concept_labels, remarks
-from radgloss.schema import ROW_FIELDS, Concept
+from radgloss.schema import IDENTIFIERS, ROW_FIELDS, Concept
 from radgloss.storage.files import atomic_file
 from radgloss.threads import batched
 
@@ -23,11 +23,13 @@ class Extras(NamedTuple):
     attributes: Sequence[str] = ()  # each gets two columns
     images: Mapping[str, Any] = {}  # by id
     embeddings: bool = False
+    identifiers: bool = False
 
     @property
     def columns(self) -> dict[str, Any]:
         """A table's columns and their types."""
-        own = {each.name: each.type for each in ROW_FIELDS if each.name != "attributes"}
+        left_out = ("attributes", *(() if self.identifiers else IDENTIFIERS))
+        own = {each.name: each.type for each in ROW_FIELDS if each.name not in left_out}
         pairs = (pair for name in self.attributes for pair in ((name, str), (f"{name}_score", float)))
         return own | dict(pairs) | ({"embedding": list[float]} if self.embeddings else {})
 
@@ -44,28 +46,30 @@ def _write_jsonl(out: Path, rows: Iterable[Row], _: Extras) -> None:
         file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
+def _cell(value: Any) -> object:
+    match value:
+        case list():
+            return ";".join(str(_cell(each)) for each in value)
+        case dict():
+            return ":".join(map(str, value.values()))
+    return str(value).lower() if isinstance(value, bool) else value
+
+
 def _write_csv(out: Path, rows: Iterable[Row], extras: Extras) -> None:
     header = [
         each for name in extras.columns for each in (["cuis", "names", "scores"] if name == "concepts" else [name])
     ]
 
-    def text(value: Any) -> object:
-        return (
-            ";".join(map(str, value))
-            if isinstance(value, list)
-            else str(value).lower()
-            if isinstance(value, bool)
-            else value
-        )
-
     def cells(row: Row) -> list[object]:
         flat = _flat(row) | {f"{key}s": [each[key] for each in row.get("concepts", ())] for key in Concept._fields}
-        return [text(flat.get(column)) for column in header]
+        return [_cell(flat.get(column)) for column in header]
 
     write_csv(out, header, map(cells, rows))
 
 
 def _encodable(value: Any) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], str):
+        return list(map(_encodable, value))
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
@@ -73,16 +77,15 @@ def _write_parquet(out: Path, rows: Iterable[Row], extras: Extras) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    types: dict[Any, Any] = {
-        str: pa.string(),
-        str | None: pa.string(),
-        bool: pa.bool_(),
-        int: pa.int32(),
-        float: pa.float64(),
-    }
-    types |= {list[str]: pa.list_(pa.string()), list[float]: pa.list_(pa.float32())}
-    types[list[Concept]] = pa.list_(pa.struct({name: types[kind] for name, kind in Concept.__annotations__.items()}))
-    schema = pa.schema({name: types[kind] for name, kind in extras.columns.items()})
+    def arrow_type(kind: Any) -> Any:
+        if hasattr(kind, "_fields"):
+            return pa.struct({name: arrow_type(own) for name, own in kind.__annotations__.items()})
+        if get_origin(kind) is list:
+            return pa.list_(pa.float32() if kind == list[float] else arrow_type(get_args(kind)[0]))
+        plain = {str: pa.string(), bool: pa.bool_(), int: pa.int32(), float: pa.float64()}
+        return plain[kind] if kind in plain else arrow_type(get_args(kind)[0])  # optional
+
+    schema = pa.schema({name: arrow_type(kind) for name, kind in extras.columns.items()})
     with atomic_file(out) as temporary, pq.ParquetWriter(temporary, schema) as writer:
         for batch in batched(({key: _encodable(value) for key, value in _flat(row).items()} for row in rows), 2048):
             writer.write_table(pa.Table.from_pylist(batch, schema))

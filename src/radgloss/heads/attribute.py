@@ -13,11 +13,13 @@ from radgloss.evaluation.attributes import AttributeComparison, has_several
 from radgloss.heads.base import Context, Head, HeadRecipe, Loss, Measure, Vote, frequent_labels
 from radgloss.heads.calibration import softmax, temperature_scaling
 from radgloss.heads.consistency import Beliefs
+from radgloss.heads.header import header_of, report_conflict, rules_out, stated_value, weighed
+from radgloss.heads.regions import region_spans
 from radgloss.networks.specs import HeadSpec
-from radgloss.ontology.attributes import MODALITY_OF_CODE, attribute_order, family_of, kind_of, value_of
+from radgloss.ontology.attributes import attribute_order, family_of, kind_of, value_of
 from radgloss.progress import log
 from radgloss.reports.blocks import Grid
-from radgloss.schema import LISTED_ATTRIBUTES, ROW_FIELDS, Attribute, Description
+from radgloss.schema import LISTED_ATTRIBUTES, ROW_FIELDS, Attribute, Description, Span
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -113,38 +115,61 @@ class AttributeHead(Head):
             return Attribute(None, round(score, 4))
         return Attribute(value, round(min(score, 1), 4), "image", value_of(self.attribute, value).cui)
 
-    def _from_header(self, description: Description, seen: Attribute) -> Attribute:
-        header = description.encoding.header if description.encoding else None
-        if header and self.attribute == "view" and "mosaic" in header.flags:  # its tiles look like another plane
-            return Attribute(None, 0.0)
-        if not (header and self.attribute == "modality" and (stated := MODALITY_OF_CODE.get(header.modality or ""))):
+    def pooled(self, scores: np.ndarray) -> np.ndarray:
+        """An organ need only be in some slices, and the region is that of most."""
+        if self.attribute == "organs":
+            return np.sort(scores, 0)[-(1 + len(scores) // 5) :].mean(0)
+        if self.attribute == "region":
+            by_family = scores @ self._kin
+            shows_main = by_family[:, by_family.sum(0).argmax()] >= by_family.max(1)
+            return scores[shows_main].mean(0) if 3 * shows_main.sum() >= len(scores) else scores.mean(0)
+        return super().pooled(scores)
+
+    def _spans(self, description: Description, by_picture: np.ndarray, allowed: np.ndarray) -> list[Span] | None:
+        if not description.encoding or description.slices == 1:
+            return None
+        regions = (self._chosen(own, allowed).value for own in by_picture)
+        families = [region and family_of(self.attribute, region) for region in regions]
+        return region_spans(families, description.encoding.places, description.slices) or None
+
+    def _with_header(self, description: Description, scores: np.ndarray, allowed: np.ndarray) -> Attribute:
+        name, header = self.attribute, header_of(description)
+        report_conflict(description, name, (seen := self._chosen(scores, allowed)).value)
+        if stated := stated_value(header, name):
+            return Attribute(stated, 1.0, "header", value_of(name, stated).cui)
+        if (together := weighed(scores, self.labels, name, header)) is scores:
             return seen
-        if seen.value not in (None, stated):
-            description.add_note(f"the header states {stated}; the pixels suggested {seen.value}")
-        return Attribute(stated, 1.0, "header", value_of("modality", stated).cui)
+        chosen = self._chosen(together, allowed)
+        return chosen._replace(source="header") if chosen.value not in (None, seen.value) else chosen
+
+    def _decide(self, vote: Vote[Self], descriptions: Sequence[Description], beliefs: Beliefs, borrowed: bool) -> None:
+        name, scores = self.attribute, vote.scores
+        allowed, applies = beliefs.allowed(name, self.labels), beliefs.applies(name)
+        if not self.several:
+            scores = scores * allowed / ((scores * allowed).sum(1, keepdims=True) + 1e-9)
+        if borrowed:  # the model's own concepts stand, so a value that they contradict is not stated
+            allowed *= beliefs.agreeing_with_concepts(name, self.labels)
+        scores = scores * (allowed if self.several else allowed > 0) * applies[:, None]
+        for row, description in enumerate(descriptions):
+            if applies[row] <= 0.5 or rules_out(header_of(description), name):
+                continue
+            if name == "region" and vote.by_picture:
+                description.regions = self._spans(description, vote.by_picture[row], allowed[row])
+            if not self.several:
+                description.attributes[name] = self._with_header(description, scores[row], allowed[row])
+            elif name not in LISTED_ATTRIBUTES:
+                description.attributes[name] = self._listed(scores[row])
+            elif listed := self._listed(scores[row]).value:
+                getattr(description, name).extend(listed.split(";"))
+        if not self.several:
+            beliefs.add(name, self.labels, scores)
 
     @classmethod
     def decide(cls, votes: Sequence[Vote[Self]], descriptions: Sequence[Description], context: Context) -> None:
         """Each attribute is weighed by how well its values fit those decided before it."""
-        beliefs = Beliefs(descriptions)
-        first = {head.attribute: (head, scores) for head, scores in reversed(votes)}
+        beliefs, first = Beliefs(descriptions), {vote.head.attribute: vote for vote in reversed(votes)}
         for name in sorted(first, key=attribute_order):
-            head, scores = first[name]
-            allowed, applies = beliefs.allowed(name, head.labels), beliefs.applies(name)
-            if not head.several:
-                scores = scores * allowed / ((scores * allowed).sum(1, keepdims=True) + 1e-9)
-            if context.borrowed:  # the model's own concepts stand, so a value that they contradict is not stated
-                allowed *= beliefs.agreeing_with_concepts(name, head.labels)
-            scores = scores * (allowed if head.several else allowed > 0) * applies[:, None]
-            for row in np.flatnonzero(applies > 0.5).tolist():
-                description = descriptions[row]
-                seen = head._listed(scores[row]) if head.several else head._chosen(scores[row], allowed[row])
-                if name in LISTED_ATTRIBUTES:
-                    getattr(description, name).extend(seen.value.split(";") if seen.value else ())
-                else:
-                    description.attributes[name] = head._from_header(description, seen)
-            if not head.several:
-                beliefs.add(name, head.labels, scores)
+            first[name].head._decide(first[name], descriptions, beliefs, context.borrowed)
 
     def measured(self, examples: Sequence[Example], descriptions: Sequence[Description]) -> Self:
         stated = [description.values_of(self.attribute) for description in descriptions]

@@ -82,6 +82,7 @@ class Context:
 class Vote[H](NamedTuple):
     head: H
     scores: np.ndarray  # cases x labels
+    by_picture: Sequence[np.ndarray] = ()  # for each case, pictures x labels
 
 
 def frequent_labels(sets: Iterable[Iterable[str] | None], least: int) -> list[str]:
@@ -137,6 +138,10 @@ class Head(Settings):
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
         return self.calibration.probabilities(logits)
+
+    def pooled(self, scores: np.ndarray) -> np.ndarray:
+        """A case's scores, from those of its several pictures."""
+        return scores.mean(0)
 
     @classmethod
     def decide(cls, votes: Sequence[Vote[Self]], descriptions: Sequence[Description], context: Context) -> None:

@@ -9,6 +9,7 @@ from radgloss.datasets.examples import Example
 from radgloss.datasets.runs import MOST_CONCEPTS
 from radgloss.evaluation.concepts import counts_summary
 from radgloss.heads.base import Context, Head, HeadRecipe, Loss, Measure, Vote, frequent_labels
+from radgloss.heads.header import header_of
 from radgloss.heads.rules import Truth, fit_rule
 from radgloss.heads.selection import Members, Rule, choose, modality_columns
 from radgloss.ontology.attributes import FINDINGS, contradicted_concepts, value_of
@@ -19,6 +20,7 @@ from radgloss.schema import Concept, Description
 if TYPE_CHECKING:
     from torch import Tensor
 
+_AGAINST_PROJECTION = {"PA": ["C1999039"], "AP": ["C1996865"]}
 SURE_FINDING = 0.8  # the probability at which a finding is measured, and then named
 
 
@@ -47,7 +49,7 @@ def _obey_modality(
 def add_concepts(description: Description, concepts: Sequence[Concept]) -> None:
     """Those that do not contradict its attributes."""
     stated = (contradicted_concepts(name, each.value) for name, each in description.attributes.items() if each.value)
-    contradicted = set[str]().union(*stated)
+    contradicted = set[str]().union(*stated, _AGAINST_PROJECTION.get(header_of(description).projection or "", ()))
     kept = [*description.concepts, *(concept for concept in concepts if concept.cui not in contradicted)]
     description.concepts = sorted(kept, key=lambda concept: -concept.score)[:MOST_CONCEPTS]
 
@@ -83,7 +85,7 @@ class ConceptHead(Head):
 
     @classmethod
     def members(cls, votes: Sequence[Vote[Self]]) -> Members:
-        return Members([(head.labels, scores, head.rule) for head, scores in votes])
+        return Members([(head.labels, scores, head.rule) for head, scores, _ in votes])
 
     @classmethod
     def decide(cls, votes: Sequence[Vote[Self]], descriptions: Sequence[Description], context: Context) -> None:

@@ -18,7 +18,9 @@ _SCAN_ALLOWANCE = 4.0  # in logits: a scan's first and last slices show next to 
 
 
 def _verdict(encoding: Encoding, margin: float, context: Context) -> tuple[bool, str | None]:
-    code, _, is_scan = encoding.header
+    code, is_scan = encoding.header.modality, encoding.header.is_scan
+    if "mask" in encoding.header.flags:
+        return False, "it is a label mask"
     if encoding.featureless:
         return False, "the image is blank or noise"
     if is_scan is False:
@@ -59,6 +61,9 @@ class DomainHead(Head):
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
         return logits - self.threshold
+
+    def pooled(self, scores: np.ndarray) -> np.ndarray:
+        return np.median(scores, 0)
 
     @classmethod
     def decide(cls, votes: Sequence[Vote[Self]], descriptions: Sequence[Description], context: Context) -> None:

@@ -23,7 +23,7 @@ class TaughtHead(Head):
 
     @classmethod
     def decide(cls, votes: Sequence[Vote[Self]], descriptions: Sequence[Description], context: Context) -> None:
-        for head, scores in votes:
+        for head, scores, _ in votes:
             cui = head.labels[0]
             for description, score in zip(descriptions, scores[:, 0].tolist(), strict=True):
                 if score >= 0.5:

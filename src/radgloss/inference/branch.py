@@ -1,7 +1,7 @@
 """One preprocessing, one encoder, and the heads that read it."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -59,13 +59,16 @@ class Branch:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def read(self, features: Sequence[np.ndarray]) -> Reading:
-        """`features` has a row for each picture of each case. A case gets the mean over its pictures."""
-        outputs, counts = self.heads_graph(features=np.concatenate(features)), np.array(list(map(len, features)))
+        """`features` has a row for each picture of each case."""
+        outputs, ends = self.heads_graph(features=np.concatenate(features)), np.cumsum(list(map(len, features)))
 
-        def by_case(values: np.ndarray) -> np.ndarray:
-            if len(values) == len(counts):
-                return values
-            return np.add.reduceat(values, counts.cumsum() - counts) / counts[:, None].astype(np.float32)
+        def by_case(
+            values: np.ndarray, pool: Callable[[np.ndarray], np.ndarray]
+        ) -> tuple[np.ndarray, list[np.ndarray]]:
+            if len(values) == len(ends):
+                return values, []
+            parts = np.split(values, ends[:-1])
+            return np.stack(list(map(pool, parts))), parts
 
-        votes = [Vote(head, by_case(head.scores(head.logits(outputs)))) for head in self.heads]
-        return Reading(by_case(outputs["embedding"]), votes)
+        votes = [Vote(head, *by_case(head.scores(head.logits(outputs)), head.pooled)) for head in self.heads]
+        return Reading(by_case(outputs["embedding"], partial(np.mean, axis=0))[0], votes)

@@ -28,6 +28,11 @@ def _modalities(heads: Sequence[Head]) -> set[str]:
     return set[str]().union(*values or cuis)
 
 
+def _withhold_attributes(description: Description) -> None:
+    description.attributes, description.organs, description.flags = {}, [], []
+    description.regions = description.conflicts = None
+
+
 class Interpreter:
     def __init__(self, folder: ModelFolder, engine: Engine) -> None:
         self._config, self._exact = folder.config, engine.exact
@@ -67,9 +72,9 @@ class Interpreter:
         notes = [description.note for description in descriptions]
         AttributeHead.decide(reading.votes_of(AttributeHead), descriptions, context)
         for description, verdict, note in zip(descriptions, verdicts, notes, strict=True):
-            description.note = note
             if not (verdict.in_domain or force):
-                description.attributes, description.organs, description.flags = {}, [], []
+                description.note = note
+                _withhold_attributes(description)
             if description.in_domain or force:
                 description.add_note(_BORROWED)
 
@@ -94,8 +99,8 @@ class Interpreter:
         for description, encoding, embedding in zip(descriptions, encodings, embeddings, strict=True):
             description.embedding, description.flags = embedding, [*description.flags, *encoding.header.flags]
             if not (description.in_domain or options.force):
-                description.concepts, description.attributes, description.organs = [], {}, []
-                description.flags = list(encoding.header.flags)
+                _withhold_attributes(description)
+                description.concepts, description.flags = [], list(encoding.header.flags)
             elif options.caption_kind == "grounded" and self.writes_captions:
                 description.caption, description.grounded = grounded_caption(description, findings, options.focus), True
         return dict(zip(self.branches, own, strict=True))

@@ -3,13 +3,15 @@
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from radgloss.cases.grouping import group_cases
 from radgloss.cases.reader import read_case
-from radgloss.cases.series import CaseFiles, group_cases
+from radgloss.cases.series import CaseFiles
 from radgloss.cases.sources import find_images
 from radgloss.engines.graphs import Engine, Graph, OnnxEngine
 from radgloss.errors import InputError, UsageError, require_extra
@@ -86,6 +88,8 @@ class Model:
         decoding: Method | None = None,
         prompt: str | None = None,
         objects: Sequence[PathLike] = (),
+        panels: bool = False,
+        identifiers: bool = False,
     ) -> Iterator[Description]:
         """Describes images, in order, as a stream.
 
@@ -100,6 +104,8 @@ class Model:
             decoding: How a free caption is searched for, in place of the model's own way.
             prompt: The instruction for a language model's free caption.
             objects: VinVL's files, for a captioner that was trained on them.
+            panels: Gives one description for each panel of a compound figure.
+            identifiers: Adds DICOM's UIDs, the patient's id and a series' files.
 
         Returns:
             One description a case, with `error` set if it cannot be read. Stray files in a folder give none.
@@ -109,8 +115,8 @@ class Model:
         """
         found = find_images(inputs)
         files = tuple(map(str, [objects] if isinstance(objects, str | os.PathLike) else objects))
-        options = Options(only, captions, force, allow_truncated, False, focus, decoding, prompt, files)
-        return self.describe_cases(group_cases(found.sources, series), options, found.passed_over)
+        options = Options(only, captions, force, allow_truncated, False, focus, decoding, prompt, files, identifiers)
+        return self.describe_cases(group_cases(found.sources, series, panels), options, found.passed_over)
 
     def check_options(self, options: Options) -> None:
         """Raises what describing would, before any image is read."""
@@ -169,7 +175,7 @@ class Model:
         return encoders | ({reader.fingerprint: (reader, reader.encoder_with_tokens)} if reader else {})
 
     def _prepare(self, case: Case, options: Options) -> _Prepared:
-        description = Description(case.id, case.path, slices=case.slices, error=case.error)
+        description = Description(case.id, case.path, error=case.error, page=case.page, box=case.box)
         if case.error:
             return _Prepared(description, {})
         middle, captioner = case.pictures[len(case.pictures) // 2], options.caption_kind == "free" and self.captioner
@@ -180,10 +186,13 @@ class Model:
             description.error = str(error)
             return _Prepared(description, {})
         informative = [picture for picture in case.pictures if not is_featureless(picture.pixels)]
-        description.frame, description.frames = middle.frame, middle.frames
+        description.frame, description.frames, description.slices = middle.frame, middle.frames, middle.slices
+        if options.identifiers:
+            description = replace(description, **middle.identifiers, files=case.files)
         description.encoding = Encoding(
             middle.header, not informative, signature(middle.pixels) if options.searchable else None
         )
+        description.encoding.places = [picture.slice for picture in informative or case.pictures]
         squares = {
             key: [branch.prepare(picture.pixels) for picture in informative or case.pictures]
             for key, (branch, _) in self._encoders(options).items()

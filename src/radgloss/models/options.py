@@ -21,6 +21,7 @@ class Options:
     decoding: Method | None = None  # for free captions, in place of the model's own
     prompt: str | None = None
     objects: tuple[str, ...] = ()  # VinVL's files
+    identifiers: bool = False
 
     @property
     def caption_kind(self) -> Captions | None:

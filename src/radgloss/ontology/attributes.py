@@ -24,6 +24,7 @@ class AttributeKind:
     several: bool = False
     modalities: list[str] | None = None
     precision: float = 0.9
+    hint: float = 4
 
 
 _TABLES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))

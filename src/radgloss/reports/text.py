@@ -18,8 +18,9 @@ def remarks(row: Mapping[str, Any]) -> str:
     parts = [
         row.get("error"),
         "outside the model's domain" if row.get("in_domain") is False else None,
-        f"frame {row['frame']} of {row['frames']}" if "frames" in row else None,
-        f"series of {row['slices']} files" if "slices" in row else None,
+        f"frame {row.get('frame', 1)} of {row['frames']}" if "frames" in row and "slices" not in row else None,
+        f"{row['slices']} slices" if "slices" in row else None,
+        f"page {row['page']}" if "page" in row else None,
         row.get("note"),
     ]
     return "; ".join(filter(None, parts))
@@ -35,4 +36,6 @@ def attribute_labels(row: Mapping[str, Any]) -> list[str]:
         return f"{attribute['value']} ({basis})" if attribute["value"] else "unsure"
 
     single = [f"{name}: {said(attribute)}" for name, attribute in row.get("attributes", {}).items()]
+    if len(spans := row.get("regions", ())) > 1:
+        single.append("slices: " + ", ".join("{region} {first} to {last}".format(**span) for span in spans))
     return single + [f"{name}: {', '.join(row[name])}" for name in LISTED_ATTRIBUTES if row.get(name)]

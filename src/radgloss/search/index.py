@@ -5,7 +5,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,20 +13,24 @@ from typing import Any
 
 import numpy as np
 
-from radgloss.cases.sources import has_image_extension
+from radgloss.cases.sources import Source, has_image_extension
+from radgloss.datasets.reopening import reopen
 from radgloss.errors import InputError, UsageError
 from radgloss.inference.model import Model, load
 from radgloss.models.folder import STARTER
 from radgloss.neighbours.duplicates import duplicate_pairs
 from radgloss.neighbours.vectors import Vectors
 from radgloss.progress import log
+from radgloss.schema import Entry, Header
 from radgloss.search.building import Changes, build_index
 from radgloss.search.files import was_replaced
-from radgloss.search.store import INDEX_FORMAT, MANIFEST, VECTORS, Records
+from radgloss.search.store import AMONG, INDEX_FORMAT, MANIFEST, VECTORS, Item, Records
 from radgloss.search.terms import query_terms
+from radgloss.search.where import Facets
 from radgloss.storage.files import PathLike
 
 Hit = dict[str, Any]
+_SAME_SLICE = 0.998  # the frames of a cine loop share a position too
 _LONGEST_QUERY = 2000
 # "PET/CT" and "T1/T2" are words.
 _LIKE_A_PATH = re.compile(r"^([.~]*[/\\]|\w:\\)|^\S+\.[a-zA-Z]\w{1,4}$|^(?=\S*[/\\])\S*[^\s/\\]{5}\S*$")
@@ -40,6 +44,10 @@ def _is_words(query: Any) -> bool:
     if not isinstance(query, str) or os.path.isfile(query):
         return False
     return not (has_image_extension(query) or _LIKE_A_PATH.search(query))
+
+
+def as_list(given: str | Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
 
 
 def model_of(folder: Path) -> Path | None:
@@ -85,6 +93,8 @@ class Index:
         series: bool = False,
         overwrite: bool = False,
         prune: bool = False,
+        panels: bool = False,
+        identifiers: bool = False,
     ) -> Index:
         """Makes an index, or brings the one at `out` up to date, keeping its references.
 
@@ -95,6 +105,8 @@ class Index:
             series: Keeps one item a DICOM series.
             overwrite: Starts afresh.
             prune: Also drops the files of folders that are not there, which may only be unplugged.
+            panels: Keeps one item for each panel of a compound figure.
+            identifiers: Keeps DICOM's UIDs, the patient's id and a series' files in the rows.
 
         Returns:
             The index. Its `changes` say what was done, and which files failed.
@@ -104,7 +116,9 @@ class Index:
         """
         model = model or load(None if overwrite else model_of(Path(out)))
         listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-        changes = build_index(listed, Path(out), model, series, overwrite, prune)
+        changes = build_index(
+            listed, Path(out), model, overwrite, prune, series=series, panels=panels, identifiers=identifiers
+        )
         index = cls(out, model)
         index.changes = changes
         return index
@@ -133,10 +147,44 @@ class Index:
         """An item's row. If its file has been replaced, that has an `error` in place of the old file's results."""
         for item in self._records.items("number = ?", number):
             if was_replaced(item, self._records):
-                error = f"{item.path}: has changed since it was indexed; run radgloss index --out {self.folder}"
-                return {"id": item.row["id"], "path": item.path, "error": error, "number": number}
+                return {"id": item.row["id"], "path": item.row["path"], "error": self._changed(item), "number": number}
             return item.row | {"number": number}
         return None
+
+    def _changed(self, item: Item) -> str:
+        return f"{item.path}: has changed since it was indexed; run radgloss index --out {self.folder}"
+
+    def source(self, number: int) -> Source | None:
+        """An item's image. None if its file is gone."""
+        return next((reopen(item.path) for item in self._records.items("number = ?", number)), None)
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The files that could not be read, each with its error."""
+        return self._records.failures()
+
+    @cached_property
+    def _facets(self) -> Facets:
+        return Facets((item.number, item.row) for item in self._records.items())
+
+    @cached_property
+    def _headers(self) -> dict[int, Header]:
+        return self._records.headers()
+
+    def entries(self, where: Sequence[str] = ()) -> list[Entry]:
+        """The items that the conditions pick, in order, less any whose file has been replaced."""
+        if not self._headers:
+            raise UsageError(f"{self.folder}: has no attributes yet; run radgloss index --out {self.folder}")
+        items, entries = self._records.items(), []
+        chosen = Facets((item.number, item.row) for item in items).select(as_list(where)) if where else None
+        for item in (item for item in items if chosen is None or item.number in chosen):
+            if was_replaced(item, self._records):
+                log.warning("%s", self._changed(item))
+                continue
+            files = self._records.members(item.number) if "slices" in item.row else []
+            header = self._headers.get(item.number, Header())
+            entries.append(Entry(item.row | {"number": item.number}, item.path, files or [item.path], header))
+        return entries
 
     def _hits(self, scored: Sequence[tuple[int, float]]) -> list[Hit]:
         hits = [
@@ -149,17 +197,20 @@ class Index:
                 log.warning("%s", hit["error"])
         return [hit for hit in hits if "error" not in hit]
 
-    @staticmethod
-    def _filter(concepts: Sequence[str]) -> tuple[str, int]:
-        terms = list({term for concept in concepts for term in query_terms(concept)})
-        return json.dumps(terms), len(terms)
+    def _among(self, concepts: Sequence[str], where: Sequence[str]) -> list[int] | None:
+        """The items that pass both filters. None without a filter."""
+        chosen = self._facets.select(as_list(where)) if where else None
+        if terms := list({term for concept in as_list(concepts) for term in query_terms(concept)}):
+            having = {number for (number,) in self._records.query(_HAVING_ALL, json.dumps(terms), len(terms))}
+            chosen = having if chosen is None else chosen & having
+        return None if chosen is None else sorted(chosen)
 
-    def nearest(self, embedding: np.ndarray, k: int = 10, concepts: Sequence[str] = ()) -> list[Hit]:
-        """The `k` items nearest to a description's embedding, of those that have all of `concepts`."""
-        among = (
-            np.array(self._records.query(_HAVING_ALL, *self._filter(concepts)), np.int64).ravel() if concepts else None
-        )
-        return self._hits(self._vectors.nearest(embedding, k, among))
+    def nearest(
+        self, embedding: np.ndarray, k: int = 10, concepts: Sequence[str] = (), where: Sequence[str] = ()
+    ) -> list[Hit]:
+        """The `k` items nearest to a description's embedding, of those that pass the filters."""
+        among = self._among(concepts, where)
+        return self._hits(self._vectors.nearest(embedding, k, None if among is None else np.array(among, np.int64)))
 
     def similar_to(self, number: int, k: int = 10) -> list[Hit]:
         """The `k` other items nearest to one."""
@@ -177,12 +228,15 @@ class Index:
             f"update it, run: radgloss index --out {self.folder}" + f" --model {self.model.folder.path}" * (not is_own)
         )
 
-    def by_words(self, words: str, k: int = 10, concepts: Sequence[str] = (), offset: int = 0) -> list[Hit]:
+    def by_words(
+        self, words: str, k: int = 10, concepts: Sequence[str] = (), offset: int = 0, where: Sequence[str] = ()
+    ) -> list[Hit]:
         """Scored by how surely each item has each of the words. With no words, lists the items in order."""
         if len(words) > _LONGEST_QUERY:
             raise UsageError(f"a query is at most {_LONGEST_QUERY:,} characters")
         terms = query_terms(words)
-        narrowed, filters = (f"number IN ({_HAVING_ALL})", self._filter(concepts)) if concepts else ("1", ())
+        among = self._among(concepts, where)
+        narrowed, filters = ("1", ()) if among is None else (AMONG, (json.dumps(among),))
         if not words.strip():
             sql = f"SELECT number, 1.0 FROM items WHERE {narrowed} ORDER BY number LIMIT ? OFFSET ?"
             return self._hits(self._records.query(sql, *filters, k, offset))
@@ -193,13 +247,16 @@ class Index:
         )
         return self._hits(self._records.query(sql, 2 * len(terms), json.dumps(terms), *filters, k, offset))
 
-    def search(self, query: Any, k: int = 10, concepts: Sequence[str] = ()) -> list[Hit]:
+    def search(
+        self, query: Any = "", k: int = 10, concepts: Sequence[str] = (), where: Sequence[str] = ()
+    ) -> list[Hit]:
         """Finds items by an image or by words.
 
         Args:
             query: An image in any form, or words and CUIs.
             k: How many hits at most.
             concepts: CUIs or words that every hit must have.
+            where: Conditions that every hit must meet, such as "region=abdomen,pelvis" or "flag!=text".
 
         Returns:
             The hits, best first.
@@ -209,31 +266,41 @@ class Index:
         """
         if k < 1:
             raise UsageError("k is at least 1")
-        concepts = [concepts] if isinstance(concepts, str) else concepts
         if _is_words(query):
-            return self.by_words(query, k, concepts)
+            return self.by_words(query, k, concepts, where=where)
         if not self.is_current:
-            return self.nearest(self._stored_vector(query), k, concepts)
+            return self.nearest(self._stored_vector(query), k, concepts, where)
         descriptions = list(self.model.describe([query], only="concepts" if self.model.cuis else None))
         if len(descriptions) != 1:
             raise InputError(f"{query}: a query is one image, and this is {len(descriptions)}")
         if descriptions[0].embedding is None:
             raise InputError(descriptions[0].error)
-        return self.nearest(descriptions[0].embedding, k, concepts)
+        return self.nearest(descriptions[0].embedding, k, concepts, where)
+
+    def _duplicate_pairs(self) -> Iterator[tuple[int, int, float]]:
+        numbers, signatures = self._records.matrix("signature")
+        headers = [self._headers.get(number, Header()) for number in numbers.tolist()]
+        for first, second, score in duplicate_pairs(signatures):
+            one, other = headers[first], headers[second]
+            is_same_slice = score >= _SAME_SLICE and one.position == other.position
+            if not one.series or one.series != other.series or is_same_slice:
+                yield int(numbers[first]), int(numbers[second]), score
+
+    def duplicate_groups(self) -> list[list[int]]:
+        """The numbers of the items in each group of duplicates."""
+        groups: dict[int, list[int]] = {}
+        for first, second, _ in self._duplicate_pairs():
+            larger, smaller = sorted((groups.setdefault(each, [each]) for each in (first, second)), key=len)[::-1]
+            if larger is not smaller:
+                larger += smaller
+                groups |= dict.fromkeys(smaller, larger)
+        return sorted({id(own): sorted(own) for own in groups.values()}.values())
 
     def duplicates(self) -> list[Hit]:
         """Pairs that are the same picture but for size, compression, border or brightness."""
-        numbers, signatures = self._records.matrix("signature")
-        pairs = (
-            self._hits([(int(numbers[row]), score) for row in rows]) for *rows, score in duplicate_pairs(signatures)
-        )
+        pairs = (self._hits([(number, score) for number in numbers]) for *numbers, score in self._duplicate_pairs())
         return [
-            {
-                "id": first["id"],
-                "score": first["score"],
-                "path": first["path"],
-                "same_as": second["id"],
-                "same_as_path": second["path"],
-            }
+            {key: first[key] for key in ("id", "score", "path")}
+            | {"same_as": second["id"], "same_as_path": second["path"]}
             for first, second in (pair for pair in pairs if len(pair) == 2)
         ]

@@ -6,12 +6,14 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors.numpy import load, save
 
+from radgloss.preprocessing.signature import WHOLE
 from radgloss.schema import Description, Encoding, Header
 from radgloss.storage.formats import Settings, StoredFormat
 
@@ -21,9 +23,11 @@ class Manifest(Settings):
     model_fingerprint: str  # of its embeddings
     series: bool
     images: int
+    panels: bool = False
+    identifiers: bool = False
 
 
-# Version 2 adds the table of encodings, which the first update fills.
+# Version 2 adds the tables of encodings, members and failures, which the first update fills.
 INDEX_FORMAT = StoredFormat("index", "index.json", Manifest, [lambda values: values])
 FILES = RECORDS, VECTORS, MANIFEST = "records.sqlite", "vectors.faiss", INDEX_FORMAT.file
 _SCHEMA = """
@@ -31,9 +35,11 @@ CREATE TABLE IF NOT EXISTS items (
     number INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB UNIQUE, stamp TEXT, row TEXT, signature BLOB, vector BLOB);
 CREATE TABLE IF NOT EXISTS terms (term TEXT, number INTEGER, weight REAL, PRIMARY KEY (term, number)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS encodings (number INTEGER PRIMARY KEY, model TEXT, header TEXT, features BLOB);
+CREATE TABLE IF NOT EXISTS members (number INTEGER PRIMARY KEY, labels TEXT);
+CREATE TABLE IF NOT EXISTS failures (path BLOB PRIMARY KEY, error TEXT);
 CREATE TEMP TABLE new_terms (term, number, weight);
 """
-_AMONG = "number IN (SELECT value FROM json_each(?))"
+AMONG = "number IN (SELECT value FROM json_each(?))"
 
 
 class Item(NamedTuple):
@@ -47,6 +53,10 @@ def _failure(folder: Path, cause: object) -> Exception:
     if getattr(cause, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
         return OSError(errno.ENOSPC, str(cause))
     return INDEX_FORMAT.damaged(folder, f"{cause}; rebuild it with --overwrite")
+
+
+def _header(stored: dict[str, Any]) -> Header:
+    return Header(**stored | {name: tuple(stored[name]) for name in ("flags", "hints")})
 
 
 def _halves(vector: np.ndarray | None) -> bytes | None:
@@ -77,37 +87,60 @@ class Records:
         found = self.query(f"SELECT number, path, stamp, row FROM items WHERE {condition}", *values)
         return [Item(number, os.fsdecode(path), stamp, json.loads(row)) for number, path, stamp, row in found]
 
-    def put(self, item: Item, description: Description, model: str, terms: Mapping[str, float]) -> None:
-        """An item numbered 0 is new."""
+    def put(self, item: Item, description: Description, model: str, terms: Mapping[str, float]) -> int:
+        """An item numbered 0 is new. Returns its number."""
         encoding = description.encoding
         assert encoding
         values = item.number or None, os.fsencode(item.path), item.stamp, json.dumps(item.row)
         vectors = _halves(encoding.signature), _halves(description.embedding)
         self.query("REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?)", *values, *vectors)
         number = item.number or self.query("SELECT last_insert_rowid()")[0][0]
-        header = json.dumps([encoding.featureless, encoding.header._asdict()])
+        header = json.dumps([encoding.featureless, encoding.places, encoding.header._asdict()])
         self.query("REPLACE INTO encodings VALUES (?, ?, ?, ?)", number, model, header, save(encoding.features))
         self.query("INSERT INTO new_terms SELECT key, ?, value FROM json_each(?)", number, json.dumps(terms))
         self._rewritten += [number] * bool(item.number)
+        return number
 
     def encoding(self, number: int) -> Encoding | None:
         for header, features in self.query("SELECT header, features FROM encodings WHERE number = ?", number):
-            featureless, stated = json.loads(header)
-            stated["flags"] = tuple(stated["flags"])
-            return Encoding(Header(**stated), featureless, self.signature(number), load(features))
+            featureless, places, stated = json.loads(header)
+            return Encoding(_header(stated), featureless, self.signature(number), load(features), places)
         return None
+
+    def headers(self) -> dict[int, Header]:
+        found = self._since_version_2("SELECT number, header FROM encodings")
+        return {number: _header(json.loads(header)[2]) for number, header in found}
+
+    def members(self, number: int) -> list[str]:
+        """The files of a series, in order."""
+        found = self._since_version_2("SELECT labels FROM members WHERE number = ?", number)
+        return json.loads(found[0][0]) if found else []
+
+    def failures(self) -> dict[str, str]:
+        found = self._since_version_2("SELECT path, error FROM failures ORDER BY path")
+        return {os.fsdecode(path): json.loads(error) for path, error in found}
+
+    @cached_property
+    def _is_version_1(self) -> bool:
+        return not self.query("SELECT 1 FROM sqlite_master WHERE name = 'encodings'")
+
+    def _since_version_2(self, sql: str, *values: object) -> list[Any]:
+        return [] if self._is_version_1 else self.query(sql, *values)
 
     def signature(self, number: int) -> np.ndarray:
         return self.matrix("signature", "number = ?", number)[1][0]
 
-    def remove(self, numbers: Sequence[int], tables: Sequence[str] = ("items", "terms", "encodings")) -> None:
+    def remove(
+        self, numbers: Sequence[int], tables: Sequence[str] = ("items", "terms", "encodings", "members")
+    ) -> None:
         for table in tables if numbers else ():
-            self.query(f"DELETE FROM {table} WHERE {_AMONG}", json.dumps(numbers))
+            self.query(f"DELETE FROM {table} WHERE {AMONG}", json.dumps(numbers))
 
     def matrix(self, column: str, condition: str = "1", *values: object) -> tuple[np.ndarray, np.ndarray]:
         """Item numbers, and their vectors or signatures."""
         found = self.query(f"SELECT number, {column} FROM items WHERE {column} NOT NULL AND {condition}", *values)
-        halves = np.frombuffer(b"".join(blob for _, blob in found), np.float16)
+        least = 2 * WHOLE.stop * (column == "signature")  # version 1's have only their first part
+        halves = np.frombuffer(b"".join(blob.ljust(least, b"\0") for _, blob in found), np.float16)
         numbers = np.array([number for number, _ in found], np.int64)
         return numbers, halves.reshape(len(found), -1 if found else 1).astype(np.float32)
 

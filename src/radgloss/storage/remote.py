@@ -50,6 +50,9 @@ class RemoteFile:
         store, path = _locate(self.url)
         return store.cat_file(path)
 
+    def beside(self, name: str) -> RemoteFile:
+        return RemoteFile(f"{self.url.rpartition('/')[0]}/{name}")
+
 
 def remote_files(url: str) -> list[RemoteFile]:
     """The file at a URL, or all below it, in order of name."""

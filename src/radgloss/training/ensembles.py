@@ -64,7 +64,7 @@ def _concepts(branch: Branch, valid: Sequence[Example]) -> tuple[list[str], np.n
     """Training left these images' features in the cache, so only the heads run."""
     checksum = branch.folder.config.checksums[f"{branch.config.name}/encoder.onnx"]
     features = FeatureStore(branch.encoder, branch.config.encoder, checksum).features([each.image for each in valid])
-    head, scores = branch.read(list(features["features"][:, None])).votes_of(ConceptHead)[0]
+    head, scores, _ = branch.read(list(features["features"][:, None])).votes_of(ConceptHead)[0]
     return head.labels, scores, head.rule
 
 

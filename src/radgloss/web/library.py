@@ -10,7 +10,6 @@ from fastapi import HTTPException
 
 from radgloss.cases.sources import Source
 from radgloss.schema import Description
-from radgloss.search.files import reopen
 from radgloss.search.index import Hit, Index
 
 _MOST_UPLOADS = 500
@@ -61,7 +60,7 @@ class Library:
         if self._index and re.fullmatch(r"i-[0-9]{1,15}", key) and (item := self._index.item(int(key[2:]))):
             if "error" in item:
                 raise HTTPException(409, item["error"])
-            return Shown(keyed(item), reopen(item["path"]))
+            return Shown(keyed(item), self._index.source(item["number"]))
         raise HTTPException(404, "no such image; an upload is forgotten once newer ones need its room")
 
     def similar(self, key: str, k: int) -> list[Hit]:

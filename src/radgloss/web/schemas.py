@@ -1,11 +1,11 @@
 """What the API answers, as its OpenAPI description shows it."""
 
-from typing import Any, get_args, get_origin
+from typing import Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, Field, create_model
 
 from radgloss.curation.corrections import Correction
-from radgloss.schema import ROW_FIELDS, Description
+from radgloss.schema import IDENTIFIERS, ROW_FIELDS, Description
 
 
 class Named(BaseModel):
@@ -20,13 +20,13 @@ def _api_type(kind: Any) -> Any:
             name: (own, kind._field_defaults.get(name, ...)) for name, own in kind.__annotations__.items()
         }
         return create_model(kind.__name__, **parts)
-    return get_origin(kind)[*map(_api_type, get_args(kind))] if get_origin(kind) in (list, dict) else kind
+    return get_origin(kind)[*map(_api_type, get_args(kind))] if get_origin(kind) in (list, dict, Union) else kind
 
 
 _ROW: dict[str, Any] = {
     each.name: (_api_type(each.type), getattr(Description(""), each.name))
     for each in ROW_FIELDS
-    if each.name not in ("path", "error")
+    if each.name not in ("path", "error", *IDENTIFIERS)
 }
 Result: Any = create_model(
     "Result",

@@ -2,16 +2,18 @@
 
 import io
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
 import pydicom
 from PIL import Image
 from pydicom import Dataset, uid
-from pydicom.encaps import get_frame
+from pydicom.encaps import generate_fragments, get_frame
 from pydicom.pixels import get_decoder, pixel_array
 
-from radgloss.cases.dicom.header import first_number
+from radgloss.cases.dicom.tags import first_number
 from radgloss.errors import InputError, require_extra
 
 # GDCM comes last: it is the least forgiving of damaged data.
@@ -20,17 +22,30 @@ _DEFLATED_FRAMES = "1.2.840.10008.1.2.8.1"
 _RLE_HEADER_BYTES = 64
 
 
-def _compressed_frame(source: Dataset | IO[bytes], header: Dataset, frame: int) -> bytes:
-    frames = int(first_number(header, "NumberOfFrames") or 1)
+@contextmanager
+def _encapsulated(source: Dataset | IO[bytes]) -> Iterator[IO[bytes]]:
+    """Compressed pixel data, from its first item on."""
     if isinstance(source, Dataset):
-        return get_frame(source.PixelData, frame, number_of_frames=frames)
+        yield io.BytesIO(source.PixelData)
+        return
+    source.seek(0)
     pydicom.dcmread(source, force=True, stop_before_pixels=True)
     if source.read(8)[4:6] in (b"OB", b"OW", b"UN"):  # an explicit VR stands between the tag and the length
         source.seek(4, io.SEEK_CUR)
     try:
-        return get_frame(source, frame, number_of_frames=frames)
+        yield source
     finally:
         source.seek(0)
+
+
+def _compressed_frame(source: Dataset | IO[bytes], header: Dataset, frame: int) -> bytes:
+    with _encapsulated(source) as items:
+        return get_frame(items, frame, number_of_frames=int(first_number(header, "NumberOfFrames") or 1))
+
+
+def video_stream(source: Dataset | IO[bytes]) -> bytes:
+    with _encapsulated(source) as items:
+        return b"".join(list(generate_fragments(items))[1:])
 
 
 def _plain_frame(data: bytes, header: Dataset) -> np.ndarray:

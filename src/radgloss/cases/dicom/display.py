@@ -4,11 +4,10 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import apply_color_lut
 
-from radgloss.cases.arrays import display_range, scale_between, to_8bit
-from radgloss.cases.dicom.geometry import behind_shutters, pixel_aspect, with_square_pixels
-from radgloss.cases.dicom.header import first_number, frame_settings, numbers, values_of
-
-_SOFT_TISSUE_HOUNSFIELD = (-160.0, 240.0)
+from radgloss.cases.arrays import display_range, scale_between, to_8bit, with_square_pixels
+from radgloss.cases.dicom.geometry import behind_shutters, pixel_aspect
+from radgloss.cases.dicom.tags import first_number, frame_settings, numbers, values_of
+from radgloss.cases.hounsfield import SOFT_TISSUE
 
 
 def _padding_mask(dataset: Dataset, stored: np.ndarray) -> np.ndarray:
@@ -71,7 +70,7 @@ def _grey_levels(dataset: Dataset, stored: np.ndarray, frame: int) -> np.ndarray
     grey = _stated_view(dataset, frame_settings(dataset, frame, "FrameVOILUTSequence"), values)
     if grey is None or np.ptp(grey[anatomy]) == 0:  # a window that shows nothing is a stale tag
         in_hounsfield = dataset.get("Modality") == "CT" and values[anatomy].min() < -100
-        grey = scale_between(values, *(_SOFT_TISSUE_HOUNSFIELD if in_hounsfield else display_range(values[anatomy])))
+        grey = scale_between(values, *(SOFT_TISSUE if in_hounsfield else display_range(values[anatomy])))
     if dataset.get("PhotometricInterpretation") == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
         grey = 255 - grey
     grey[padding] = 0

@@ -4,8 +4,7 @@ import cv2
 import numpy as np
 from pydicom import Dataset
 
-from radgloss.cases.dicom.header import first_number, frame_settings, numbers, values_of
-from radgloss.cases.limits import check_size
+from radgloss.cases.dicom.tags import first_number, frame_settings, numbers, values_of
 
 _SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")
 _EDGES = ("LeftVertical", "RightVertical", "UpperHorizontal", "LowerHorizontal")
@@ -18,13 +17,6 @@ def pixel_aspect(dataset: Dataset, frame: int) -> float:
     pairs = (numbers(settings, keyword) for keyword in _SPACINGS)
     aspect = next((pair[0] / pair[1] for pair in pairs if len(pair) == 2 and min(pair) > 0), 1)
     return aspect if 1.01 < max(aspect, 1 / aspect) <= _MOST_STRETCH else 1
-
-
-def with_square_pixels(pixels: np.ndarray, aspect: float) -> np.ndarray:
-    if aspect == 1:
-        return pixels
-    check_size(*(size := (round(pixels.shape[1] / min(1, aspect)), round(pixels.shape[0] * max(1, aspect)))))
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC)
 
 
 def _opening(shape: str, dataset: Dataset, shutter: Dataset, aspect: float) -> np.ndarray | None:

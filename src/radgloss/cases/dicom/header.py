@@ -1,59 +1,80 @@
-"""What a DICOM header states."""
-
-import math
-from typing import Any
+"""What a DICOM header states, and what it suggests."""
 
 from pydicom import Dataset, uid
-from pydicom.multival import MultiValue
 
-from radgloss.schema import Header
+from radgloss.cases.dicom.placing import placing_of
+from radgloss.cases.dicom.tags import TEXT_PAGES, frame_settings, image_type, numbers, stated_flags, text_of
+from radgloss.cases.hints import header_hints
+from radgloss.cases.planes import plane_of, position_along
+from radgloss.ontology.attributes import MODALITY_OF_CODE, can_go_together
+from radgloss.ontology.synonyms import plain_words, values_named
+from radgloss.schema import IDENTIFIERS, Header
+from radgloss.storage.files import text_digest
 
 _UNSTATED_MODALITIES = {"", "OT", "SC", "DOC", "HC", "UN", "UNKNOWN"}
-_TEXT_PAGES = {"PATIENT_INFO", "DOSE_INFO", "DOSE REPORT", "CT_SOM5 PROT"}
-_IMAGE_TYPES = {
-    "localiser": {"LOCALIZER", "SCOUT"},
-    "mosaic": {"MOSAIC"},
-    "screen": {*_TEXT_PAGES, "SCREEN SAVE", "SCREEN_SAVE", "REF_SURVIEW"},
+_SCOUT_VIEWS = {"coronal": "frontal", "sagittal": "lateral"}  # a CT's localiser is a projection
+# Where an enhanced file keeps what others have at the top.
+_IN_GROUPS = {
+    "RepetitionTime": ("MRTimingAndRelatedParametersSequence", "RepetitionTime"),
+    "EchoTime": ("MREchoSequence", "EffectiveEchoTime"),
+    "InversionTime": ("MRModifierSequence", "InversionTimes"),
 }
 
 
-def values_of(dataset: Dataset, keyword: str) -> list[Any]:
-    value = dataset.get(keyword)
-    return list(value) if isinstance(value, MultiValue | list) else [] if value is None else [value]
+def frame_orientation(dataset: Dataset, frame: int) -> list[float]:
+    return numbers(frame_settings(dataset, frame, "PlaneOrientationSequence"), "ImageOrientationPatient")
 
 
-def numbers(dataset: Dataset, keyword: str) -> list[float]:
-    """Empty for a tag that is absent, empty or not numbers."""
-    try:
-        found = [float(value) for value in values_of(dataset, keyword)]
-    except TypeError, ValueError:
-        return []
-    return found if all(map(math.isfinite, found)) else []
+def frame_position(dataset: Dataset, frame: int) -> float | None:
+    corner = numbers(frame_settings(dataset, frame, "PlanePositionSequence"), "ImagePositionPatient")
+    return position_along(frame_orientation(dataset, frame), corner)
 
 
-def first_number(dataset: Dataset, keyword: str) -> float | None:
-    return next(iter(numbers(dataset, keyword)), None)
+def _projected_view(dataset: Dataset, modality: str) -> tuple[str | None, str | None]:
+    coded = [text_of(item, "CodeMeaning") for item in dataset.get("ViewCodeSequence") or ()]
+    for words in map(plain_words, (text_of(dataset, "ViewPosition"), *coded)):
+        views = values_named("view", words)[0]
+        if len(views) == 1 and can_go_together("modality", modality, "view", views[0]):
+            return views[0], {"p": "PA", "a": "AP"}.get(words[0]) if views == ["frontal"] else None
+    return None, None
 
 
-def frame_settings(dataset: Dataset, frame: int, macro: str) -> Dataset:
-    """Enhanced files keep most settings in functional groups."""
-    per_frame = list(dataset.get("PerFrameFunctionalGroupsSequence") or [])[frame : frame + 1]
-    for group in [*per_frame, *(dataset.get("SharedFunctionalGroupsSequence") or [])]:
-        if group.get(macro):
-            return group.get(macro)[0]
-    return dataset
+def _view(dataset: Dataset, frame: int, code: str, flags: tuple[str, ...]) -> tuple[str | None, str | None]:
+    if (modality := MODALITY_OF_CODE.get(code)) in ("XR", "MG"):
+        return _projected_view(dataset, modality)
+    plane = plane_of(frame_orientation(dataset, frame)) if modality in ("CT", "MR", "PET") else None
+    if modality == "CT" and "localiser" in flags:
+        return _SCOUT_VIEWS.get(plane or ""), None
+    return plane, None
 
 
-def _image_type(dataset: Dataset) -> set[str]:
-    return {str(value).strip().upper() for value in values_of(dataset, "ImageType")}
+def read_header(dataset: Dataset, frame: int) -> Header:
+    def text(keyword: str) -> str:
+        group, own = _IN_GROUPS.get(keyword, (None, None))
+        return text_of(dataset, keyword) or (
+            text_of(frame_settings(dataset, frame, group), own) if group and own else ""
+        )
+
+    code, flags = text("Modality").upper(), stated_flags(dataset)
+    if code == "SEG":
+        return Header(flags=("mask",), is_scan=False)
+    is_capture = "screen" in flags or "Secondary Capture" in uid.UID(text("SOPClassUID")).name
+    is_scan = False if TEXT_PAGES & image_type(dataset) else None if is_capture else True
+    has_stale_geometry = is_capture and code in ("CT", "MR", "PT") and "localiser" not in flags
+    view, projection = (None, None) if has_stale_geometry else _view(dataset, frame, code, flags)
+    place = placing_of(dataset)
+    return Header(
+        None if code in _UNSTATED_MODALITIES else code,
+        flags,
+        is_scan,
+        view,
+        projection,
+        tuple(header_hints(text)),
+        text_digest(place.stack or place.uid, place.acquisition) if place and (place.stack or place.uid) else None,
+        frame_position(dataset, frame),
+    )
 
 
-def stated_flags(dataset: Dataset) -> tuple[str, ...]:
-    return tuple(flag for flag, types in _IMAGE_TYPES.items() if types & _image_type(dataset))
-
-
-def read_header(dataset: Dataset) -> Header:
-    modality, flags = str(dataset.get("Modality") or "").strip().upper(), stated_flags(dataset)
-    is_capture = "screen" in flags or "Secondary Capture" in uid.UID(str(dataset.get("SOPClassUID") or "")).name
-    is_scan = False if _TEXT_PAGES & _image_type(dataset) else None if is_capture else True
-    return Header(None if modality in _UNSTATED_MODALITIES else modality, flags, is_scan)
+def read_identifiers(dataset: Dataset) -> dict[str, str | None]:
+    keywords = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "PatientID")
+    return {name: text_of(dataset, keyword) or None for name, keyword in zip(IDENTIFIERS, keywords, strict=False)}

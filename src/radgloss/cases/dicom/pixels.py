@@ -1,25 +1,34 @@
-"""One frame of a DICOM file or data set, without loading the others."""
+"""A few frames of a DICOM file or data set, without loading the others."""
 
 import copy
+import io
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
-from pydicom.filereader import read_dataset, read_preamble
+from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.pixels.utils import get_expected_length
+from pydicom.tag import Tag
 
-from radgloss.cases.dicom.decoding import decode_frame
+from radgloss.cases.dicom.decoding import decode_frame, video_stream
 from radgloss.cases.dicom.display import displayed_pixels
-from radgloss.cases.dicom.header import first_number, read_header
+from radgloss.cases.dicom.header import frame_position, read_header, read_identifiers
+from radgloss.cases.dicom.mosaic import mosaic_tiles
+from radgloss.cases.dicom.tags import first_number
+from radgloss.cases.formats.base import Request
+from radgloss.cases.formats.video import read_clip
 from radgloss.cases.limits import check_expansion, check_size
 from radgloss.errors import InputError, NotAnImageError
 from radgloss.schema import Picture
 
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_PER_FRAME = "PerFrameFunctionalGroupsSequence"
 _MEGABYTE = 1024**2
 
 
@@ -37,9 +46,13 @@ def _check_deflated_size(file: IO[bytes]) -> None:
     file.seek(0)
 
 
-def read_tags(file: IO[bytes], tags: list[str] | None = None) -> Dataset:
+def read_tags(file: IO[bytes], keywords: Sequence[str] = ()) -> Dataset:
+    """All before the pixels, or only those named."""
     _check_deflated_size(file)
-    return pydicom.dcmread(file, force=True, stop_before_pixels=True, specific_tags=tags)
+    if not keywords:
+        return pydicom.dcmread(file, force=True, stop_before_pixels=True)
+    last = int(max(tags := list(map(Tag, keywords))))
+    return read_partial(file, lambda tag, _vr, _length: int(tag) > last, force=True, specific_tags=tags)  # type: ignore[arg-type]
 
 
 def _with_transfer_syntax(dataset: Dataset) -> Dataset:
@@ -67,18 +80,44 @@ def _frame_count(dataset: Dataset) -> int:
     return frames
 
 
-def _picture(source: Dataset | IO[bytes], header: Dataset, frames: int) -> Picture:
-    frame = frames // 2
-    pixels = displayed_pixels(header, decode_frame(source, header, frame), frame)
-    return Picture(np.ascontiguousarray(pixels), read_header(header), frame + 1, frames)
+def _frames_in_order(header: Dataset, frames: int) -> tuple[list[int], float]:
+    """An enhanced file's go by position, with the length that they span. A clip's have none."""
+    positions = [frame_position(header, frame) for frame in range(frames if _PER_FRAME in header else 0)]
+    if not (known := [each for each in positions if each is not None]) or len(known) < frames:
+        return list(range(frames)), 0
+    return sorted(range(frames), key=known.__getitem__), max(known) - min(known)
 
 
-def dataset_picture(dataset: Dataset) -> Picture:
+def _pictures(source: Dataset | IO[bytes], header: Dataset, frames: int, request: Request) -> list[Picture]:
+    order, length = _frames_in_order(header, frames)
+    stated, identifiers = read_header(header, order[frames // 2]), read_identifiers(header)
+    if header.file_meta.TransferSyntaxUID in uid.MPEGTransferSyntaxes:
+        clip = read_clip(io.BytesIO(video_stream(source)), request)
+        if clip[0].frames < 0.9 * frames and not request.allow_truncated:
+            raise InputError(f"the clip is truncated: it has {clip[0].frames} of its {frames} frames")
+        return [replace(each, header=stated, identifiers=identifiers) for each in clip]
+
+    def picture(place: int) -> Picture:
+        pixels = displayed_pixels(header, decode_frame(source, header, frame := order[place]), frame)
+        whole = Picture(np.ascontiguousarray(pixels), stated, frame + 1, frames, identifiers=identifiers)
+        return replace(whole, slice=place + 1, slices=frames) if length else whole
+
+    pictures = list(map(picture, request.places(frames, length)))
+    if "mosaic" not in stated.flags or frames > 1:
+        return pictures
+    tiles = mosaic_tiles(pictures[0].pixels, header)[:: -1 if stated.view == "axial" else 1]
+    return [
+        replace(pictures[0], pixels=np.ascontiguousarray(tiles[place]), slice=place + 1, slices=len(tiles))
+        for place in request.places(len(tiles))
+    ]
+
+
+def dataset_pictures(dataset: Dataset, request: Request) -> list[Picture]:
     frames = _frame_count(dataset)
     if not any(tag in dataset for tag in _PIXEL_TAGS):
         raise InputError("the DICOM image has no pixel data: it is truncated, or was read without it")
     dataset = _with_transfer_syntax(dataset)
-    return _picture(dataset, dataset, frames)
+    return _pictures(dataset, dataset, frames, request)
 
 
 def _fill_missing_pixels(dataset: Dataset) -> None:
@@ -89,15 +128,15 @@ def _fill_missing_pixels(dataset: Dataset) -> None:
         dataset.PixelData = dataset.PixelData.ljust(frame_bytes, b"\0")
 
 
-def read_dicom(file: IO[bytes], allow_truncated: bool) -> Picture:
-    header = read_tags(file)
+def read_dicom(file: IO[bytes], request: Request) -> list[Picture]:
+    header, allow_truncated = read_tags(file), request.allow_truncated
     frames, syntax = _frame_count(header), header.file_meta.get("TransferSyntaxUID")
     file.seek(0)
     if syntax and syntax != uid.DeflatedExplicitVRLittleEndian and not allow_truncated:
         with suppress(InputError):  # reading in place trusts the stated encoding, which some files belie
-            return _picture(file, header, frames)
+            return _pictures(file, header, frames, request)
         file.seek(0)
     dataset = _with_transfer_syntax(pydicom.dcmread(file, force=True))
     if allow_truncated:
         _fill_missing_pixels(dataset)
-    return dataset_picture(dataset)
+    return dataset_pictures(dataset, request)

@@ -8,14 +8,17 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from radgloss.cases.arrays import array_pixels
-from radgloss.cases.formats.base import Format
+from radgloss.cases.arrays import array_pixels, scale_between
+from radgloss.cases.formats.base import Format, Request
+from radgloss.cases.hounsfield import are_hounsfield, fitting_window
 from radgloss.cases.limits import MAX_PIXELS, check_size
 from radgloss.errors import InputError
 from radgloss.schema import Picture
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000")
 _DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
+_JPEGS = ("JPEG", "MPO")
+_DEEP_LESION_OFFSET = 32768
 _END_OF_JPEG = b"\xff\xd9"
 _WHITE_IS_ZERO = 0
 # EXIF orientation: whether to mirror, then how many quarter turns anticlockwise.
@@ -36,10 +39,17 @@ def _upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
     return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirror else pixels, turns))
 
 
+def _deep_grey_pixels(values: np.ndarray) -> np.ndarray:
+    units = values[::4, ::4].astype(np.float32) - _DEEP_LESION_OFFSET
+    if are_hounsfield(units):
+        return scale_between(values, *np.add(fitting_window(units), _DEEP_LESION_OFFSET))
+    return array_pixels(values)
+
+
 def pillow_pixels(image: Image.Image) -> np.ndarray:
     check_size(*image.size)
     if image.mode in _DEEP_MODES:
-        pixels = array_pixels(np.asarray(image))
+        pixels = _deep_grey_pixels(np.asarray(image))
         if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
             pixels = 255 - pixels
     elif image.has_transparency_data:
@@ -83,21 +93,29 @@ def _truncated() -> InputError:
     return InputError("the file is truncated (describe --allow-truncated reads what there is)")
 
 
-def _picture(file: IO[bytes], least_side: int | None, allow_truncated: bool) -> Picture:
+def _open(file: IO[bytes]) -> ImageFile.ImageFile:
     try:
-        image = Image.open(file, formats=_FORMATS)
+        return Image.open(file, formats=_FORMATS)
     except UnidentifiedImageError:
-        raise InputError("not a readable JPEG, PNG, TIFF, WebP, BMP, GIF, JPEG 2000 or DICOM image") from None
+        raise InputError("not a readable picture, DICOM file, volume or clip") from None
     except Image.DecompressionBombError:
         raise InputError(f"its pixel count is over the limit of {MAX_PIXELS:,}") from None
-    check_size(*image.size)
-    is_jpeg = image.format in ("JPEG", "MPO")
-    frames = 1 if is_jpeg else getattr(image, "n_frames", 1)
+
+
+def _read(file: IO[bytes], request: Request) -> list[Picture]:
+    image = _open(file)
+    frames = 1 if image.format in _JPEGS else getattr(image, "n_frames", 1)
+    check_size(*image.size, frames)
+    return [_picture(file, image, frame, frames, request) for frame in request.places(frames)]
+
+
+def _picture(file: IO[bytes], image: ImageFile.ImageFile, frame: int, frames: int, request: Request) -> Picture:
+    least_side, allow_truncated = request.least_side, request.allow_truncated
     if frames > 1:
-        image.seek(frames // 2)
+        image.seek(frame)
         check_size(*image.size, frames)
     if _is_deep_colour(image):
-        return Picture(_deep_colour_pixels(file, image), frame=frames // 2 + 1, frames=frames)
+        return Picture(_deep_colour_pixels(file, image), frame=frame + 1, frames=frames)
     stored_size = image.size
     if least_side:
         image.draft(None, (least_side, least_side))
@@ -109,16 +127,16 @@ def _picture(file: IO[bytes], least_side: int | None, allow_truncated: bool) -> 
     except OSError as error:
         if "truncated" not in str(error).lower():
             raise
-        if is_jpeg:
+        if image.format in _JPEGS:
             return Picture(_unterminated_jpeg_pixels(file, allow_truncated))
         if not allow_truncated:
             raise _truncated() from None
         image.im, image.tile = decoded_so_far, []
-    return Picture(pillow_pixels(image), frame=frames // 2 + 1, frames=frames, stored_size=stored_size)
+    return Picture(pillow_pixels(image), frame=frame + 1, frames=frames, stored_size=stored_size)
 
 
 FORMAT = Format(
     (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".jp2", ".j2k"),
-    re.compile(rb"\xff\xd8\xff|\x89PNG|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0|GIF8|\0\0\0\x0cjP", re.S),
-    lambda file, least_side, allow_truncated: [_picture(file, least_side, allow_truncated)],
+    re.compile(rb"\xff\xd8\xff|\x89PNG|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0|GIF8|\0\0\0\x0cjP", re.S).match,
+    _read,
 )
