@@ -6,7 +6,18 @@ from pathlib import Path
 
 from benchmarks.timing import Workspace
 
-GROUPS = ("describing", "peers", "scale", "serving", "scoring", "searching", "preparing", "training", "captioning")
+GROUPS = (
+    "describing",
+    "peers",
+    "archives",
+    "scale",
+    "serving",
+    "scoring",
+    "searching",
+    "preparing",
+    "training",
+    "captioning",
+)
 
 parser = argparse.ArgumentParser(description="Times radgloss beside its baselines. Run nothing else meanwhile.")
 parser.add_argument("data", type=Path, help="the folder that holds roco-mini and rocov2-labels")
@@ -17,6 +28,7 @@ arguments = parser.parse_args()
 print("| Work | radgloss | Peak memory | Baseline | Ratio |\n|---|---|---|---|---|")
 with tempfile.TemporaryDirectory() as scratch:
     os.environ["RADGLOSS_CACHE"] = f"{scratch}/cache"
+    os.environ["RADGLOSS_CORRECTIONS"] = f"{scratch}/corrections"
     workspace = Workspace(arguments.data.resolve(), Path(scratch), arguments.models)
     for group in arguments.groups:
         for result in import_module(f"benchmarks.{group}").measure(workspace):

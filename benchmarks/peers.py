@@ -16,7 +16,7 @@ from radgloss.threads import CORES, batched
 FILES, PEER_FILES = 3920, 384
 
 
-def _network(spec):
+def stock_network(spec):
     network = timm.create_model(spec.name.removeprefix("timm/"), img_size=spec.size, num_classes=baselines.CONCEPTS)
     network.blocks = network.blocks[: spec.blocks]
     return network.eval()
@@ -36,12 +36,16 @@ def _compiled_torch_seconds(network, size, files):
     return call(lambda: list(map(predict, loader))).seconds / len(files)
 
 
-def _onnx_runtime_seconds(network, size, files, scratch):
+def stock_session(network, size, files, scratch):
     import onnxruntime
 
     sample = baselines.load(files[: baselines.BATCH], size)
     torch.onnx.export(network, (sample,), scratch / "peer.onnx", input_names=["pixels"], verbose=False)
-    session = onnxruntime.InferenceSession(scratch / "peer.onnx")
+    return onnxruntime.InferenceSession(scratch / "peer.onnx")
+
+
+def _onnx_runtime_seconds(network, size, files, scratch):
+    session = stock_session(network, size, files, scratch)
 
     def predict(own):
         return session.run(None, {"pixels": baselines.load(own, size).numpy()})
@@ -66,10 +70,10 @@ def _least_seconds(network, size, files):
 def measure(workspace):
     spec, files = radgloss.load().config.branches[0].encoder, workspace.originals[:PEER_FILES]
     ours = command("describe", workspace.figures(FILES), "--only", "concepts", "--out", workspace.scratch / "out.jsonl")
-    least, about = _least_seconds(_network(spec), spec.size, files)
+    least, about = _least_seconds(stock_network(spec), spec.size, files)
     for name, seconds in (
-        ("stock ONNX Runtime", _onnx_runtime_seconds(_network(spec), spec.size, files, workspace.scratch)),
-        ("compiled PyTorch", _compiled_torch_seconds(_network(spec), spec.size, files)),
+        ("stock ONNX Runtime", _onnx_runtime_seconds(stock_network(spec), spec.size, files, workspace.scratch)),
+        ("compiled PyTorch", _compiled_torch_seconds(stock_network(spec), spec.size, files)),
         (f"the limit ({about})", least),
     ):
         yield Result(f"Concepts, {FILES:,} files", ours, name, seconds * FILES, FILES)

@@ -21,6 +21,11 @@ def private_cache(tmp_path_factory):
     os.environ["RADGLOSS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def private_corrections(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("RADGLOSS_CORRECTIONS", str(tmp_path_factory.mktemp("corrections")))
+
+
 @pytest.fixture(scope="session")
 def data():
     if not (folder := os.environ.get("RADGLOSS_TEST_DATA")):

@@ -12,7 +12,7 @@ from support import CT, MRI, REAL_CT, REAL_MR, REAL_US, assert_close
 
 import radgloss
 from radgloss.cases.reader import read_image
-from radgloss.curation.corrections import Corrections
+from radgloss.datasets.corrections import Corrections
 from radgloss.datasets.layouts import read_corpus
 from radgloss.web import guard, library
 from radgloss.web.api import create_app

@@ -255,7 +255,8 @@ REAL_SCANS = {
 def test_real_scans(starter, data, name):
     [row], (modality, regions, view, flags) = starter.describe(data / "scans" / name, series=True), REAL_SCANS[name]
     assert (row.values_of("modality"), row.values_of("view"), row.flags) == ([modality], [view], flags)
-    assert [span.region for span in row.regions] == regions and row.attributes["region"].value in regions
+    assert [span.region for span in row.regions or ()] == regions * (view == "axial")
+    assert row.attributes["region"].value in regions
 
 
 def test_a_real_localiser_and_a_page_of_text(starter, data):

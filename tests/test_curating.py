@@ -81,7 +81,7 @@ def test_filters(index, where, count):
     )
 
 
-@pytest.mark.parametrize("where", ["modalty=MR", "region=abdomn", "liver", "concept=liver"])
+@pytest.mark.parametrize("where", ["modalty=MR", "region=abdomn", "liver", "concept=livre"])
 def test_a_mistyped_filter_is_an_error(index, where):
     assert run("search", index.folder, "--where", where).code == 2
 

@@ -19,7 +19,8 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 import radgloss
 from radgloss.datasets.tables import read_table
-from radgloss.evaluation import backends, meteor
+from radgloss.evaluation import meteor
+from radgloss.evaluation.learned import backends
 from radgloss.evaluation.overlap import clean
 
 REFERENCES = [

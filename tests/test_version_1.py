@@ -10,7 +10,7 @@ from support import REAL_MR, TINY_FAST, run
 
 import radgloss
 from radgloss.cases.sources import Source
-from radgloss.curation.corrections import Correction, Corrections
+from radgloss.datasets.corrections import Correction, Corrections
 from radgloss.engines.pytorch import TorchEngine
 from radgloss.inference.model import Model
 from radgloss.training import ablation

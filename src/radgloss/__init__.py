@@ -8,8 +8,10 @@ from radgloss.privacy import disable_telemetry
 
 if TYPE_CHECKING:
     from radgloss.curation.audit import audit
+    from radgloss.curation.correcting import correct, label
     from radgloss.curation.exporting import export
     from radgloss.curation.sorting import sort
+    from radgloss.curation.teaching import save_label
     from radgloss.evaluation.runs import evaluate
     from radgloss.explain.maps import heat_map
     from radgloss.inference.model import Model, load
@@ -30,12 +32,15 @@ __all__ = [
     "RadglossError",
     "ablate",
     "audit",
+    "correct",
     "ensemble",
     "evaluate",
     "export",
     "heat_map",
+    "label",
     "link",
     "load",
+    "save_label",
     "sort",
     "train",
 ]
@@ -52,6 +57,9 @@ _HOMES = {
     "ensemble": "radgloss.training.ensembles",
     "ablate": "radgloss.training.ablation",
     "evaluate": "radgloss.evaluation.runs",
+    "correct": "radgloss.curation.correcting",
+    "label": "radgloss.curation.correcting",
+    "save_label": "radgloss.curation.teaching",
     "sort": "radgloss.curation.sorting",
     "audit": "radgloss.curation.audit",
     "export": "radgloss.curation.exporting",

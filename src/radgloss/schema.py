@@ -1,5 +1,6 @@
 """What goes into a model, and what comes out. Files, the index, the API and the page all derive from these."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
@@ -53,6 +54,7 @@ class Encoding:
     signature: np.ndarray | None = None  # for finding duplicates
     features: dict[str, np.ndarray] = field(default_factory=dict)  # by the encoder's fingerprint, one row a picture
     places: list[int] = field(default_factory=list)  # each picture's slice
+    digest: str | None = None  # of its bytes, which its corrections are kept under
 
 
 class Concept(NamedTuple):
@@ -139,7 +141,15 @@ class Description:
     files: list[str] | None = None
     embedding: np.ndarray | None = field(default=None, repr=False, compare=False)
     encoding: Encoding | None = field(default=None, repr=False, compare=False)
-    words: dict[str, float] = field(default_factory=dict, repr=False, compare=False)  # likely in its caption
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Description:
+        """Undoes `as_row`."""
+        values: dict[str, Any] = {each.name: row[each.name] for each in ROW_FIELDS if each.name in row}
+        for name, kind in (("concepts", Concept), ("regions", Span), ("conflicts", Conflict)):
+            values |= {name: [kind(**each) for each in row[name]]} if name in row else {}
+        values["attributes"] = {name: Attribute(**each) for name, each in row.get("attributes", {}).items()}
+        return cls(**values)
 
     def add_note(self, note: str) -> None:
         self.note = f"{self.note}; {note}" if self.note else note

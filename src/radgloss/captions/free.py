@@ -29,7 +29,6 @@ from radgloss.schema import Description
 
 LEXICON = "captioner/lexicon.json"
 STORED_CAPTIONS, STORED_EMBEDDINGS = "captioner/captions.json", "captioner/embeddings.npy"
-_LIKELY = 0.05
 
 
 def _modality(description: Description) -> str | None:
@@ -92,11 +91,6 @@ class Captioner:
         if options.prompt is not None and self.config.language is None:
             raise UsageError(f"{self._folder.path}: its captioner is not a language model, so it takes no --prompt")
         assert self._writer  # loads it once, before the threads start
-
-    def likely_words(self, evidence: np.ndarray) -> dict[str, float]:
-        words = self._table.evidence_word
-        likely = (evidence >= _LIKELY) & ~(self._table.is_function | self._table.is_verb)[words]
-        return {self._words[word]: float(each) for word, each in zip(words[likely], evidence[likely], strict=True)}
 
     def _words_of(self, cui: str | None) -> list[int]:
         name, table = self._folder.config.names.get(cui or "", ""), self._table

@@ -8,7 +8,6 @@ from radgloss.ontology.attributes import FINDINGS, ONTOLOGY, family_of, value_of
 from radgloss.schema import Description
 
 _MOST_ORGANS = 4
-_KINDS_OF_PICTURE = ("localiser", "mosaic")
 
 
 def _wording(description: Description, attribute: str) -> str:
@@ -31,7 +30,7 @@ def _subject(description: Description) -> str:
         parts["view"] = parts["view"] and f"{parts['view']} ({projection})"
     if "doppler" in description.flags and parts["modality"]:
         parts["modality"] = f"Doppler {parts['modality']}"
-    noun = next((flag for flag in _KINDS_OF_PICTURE if flag in description.flags), "")
+    noun = "localiser" * ("localiser" in description.flags)
     return " ".join(filter(None, [*parts.values(), noun or ("" if parts["modality"] else "image")]))
 
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from radgloss.preprocessing.borders import Box, to_grey
+from radgloss.preprocessing.borders import Box, inside_white_border, to_grey
 
 _WHITE, _DARK = 225, 190
 _RINGING = 3  # pixels
@@ -64,4 +64,5 @@ def _split(grey: np.ndarray, box: Box) -> list[Box]:
 def find_panels(pixels: np.ndarray) -> list[Box]:
     """In reading order. A figure of one panel gives none."""
     panels = _split(grey := to_grey(pixels), Box(0, 0, *grey.shape[::-1]))
+    panels = [Box(*np.add(inside_white_border(each.crop(grey)), each[:2] * 2).tolist()) for each in panels]
     return panels if 1 < len(panels) <= _MOST_PANELS else []

@@ -55,10 +55,10 @@ def _read(source: Source, request: Request) -> list[Picture]:
     raise InputError(f"a {type(content).__name__} is not an image")
 
 
-def _pictures(source: Source, least_side: int | None, allow_truncated: bool, only_middle: bool) -> list[Picture]:
+def _pictures(source: Source, least_side: int | None, allow_truncated: bool, only: Any) -> list[Picture]:
     name, least_side = os.path.basename(source.path or source.id), None if source.panel else least_side
     try:
-        pictures = _read(source, Request(name, source.open_beside, least_side, allow_truncated, only_middle))
+        pictures = _read(source, Request(name, source.open_beside, least_side, allow_truncated, only))
         if source.panel:
             return [replace(each, pixels=np.ascontiguousarray(source.panel[1].crop(each.pixels))) for each in pictures]
         return pictures
@@ -71,9 +71,14 @@ def _pictures(source: Source, least_side: int | None, allow_truncated: bool, onl
         raise InputError(f"{source.label}: {cause}") from error
 
 
-def read_image(image: Any, least_side: int | None = ANALYSIS_SIDE, allow_truncated: bool = False) -> Picture:
-    """Reads a path, bytes, a Pillow image, a pydicom data set or an array. Every failure is an InputError."""
-    pictures = _pictures(as_source(image), least_side, allow_truncated, only_middle=True)
+def read_image(
+    image: Any, least_side: int | None = ANALYSIS_SIDE, allow_truncated: bool = False, place: int | None = None
+) -> Picture:
+    """Reads a path, bytes, a Pillow image, a pydicom data set or an array. Every failure is an InputError.
+
+    `place` picks a frame or a slice, from 0, in place of the middle one.
+    """
+    pictures = _pictures(as_source(image), least_side, allow_truncated, "middle" if place is None else place)
     return pictures[len(pictures) // 2]
 
 
@@ -81,7 +86,7 @@ def _series_pictures(files: CaseFiles, allow_truncated: bool) -> list[Picture]:
     return [
         replace(picture, slice=place + 1, slices=len(files.members))
         for place in files.samples
-        for picture in _pictures(files.members[place], ANALYSIS_SIDE, allow_truncated, only_middle=True)
+        for picture in _pictures(files.members[place], ANALYSIS_SIDE, allow_truncated, "middle")
     ]
 
 
@@ -92,7 +97,7 @@ def read_case(files: CaseFiles, allow_truncated: bool = False) -> Case | None:
         if files.samples:
             pictures = _series_pictures(files, allow_truncated)
         else:
-            pictures = _pictures(source, ANALYSIS_SIDE, allow_truncated, only_middle=False)
+            pictures = _pictures(source, ANALYSIS_SIDE, allow_truncated, None)
     except InputError as error:
         is_stray = isinstance(error, NotAnImageError) and not source.named
         return None if is_stray else Case(source.id, source.path, [], str(error))

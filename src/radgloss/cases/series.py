@@ -78,6 +78,15 @@ def _series_cases(slices: list[tuple[Source, Placing]]) -> list[CaseFiles]:
     return [CaseFiles(members[len(members) // 2], members, samples), *map(CaseFiles.single, apart)]
 
 
+def _copies(slices: list[tuple[Source, Placing]]) -> list[list[tuple[Source, Placing]]]:
+    """A series may be spread over folders. Where two folders hold the same slice, each has a copy of its own."""
+    by_folder: dict[str, list[tuple[Source, Placing]]] = {}
+    for source, place in slices:
+        by_folder.setdefault(os.path.dirname(source.label), []).append((source, place))
+    in_each = sum(len({place.order for _, place in own}) for own in by_folder.values())
+    return [slices] if in_each == len({place.order for _, place in slices}) else list(by_folder.values())
+
+
 def group_series(sources: Sequence[Source]) -> list[CaseFiles]:
     """Where an anonymiser blanked the series' UID, or gave each file its own, the folder and the geometry decide."""
     places = list(map(_placing, track(sources, "Reading headers", len(sources))))
@@ -89,6 +98,11 @@ def group_series(sources: Sequence[Source]) -> list[CaseFiles]:
         elif place and place.stack:
             key = os.path.dirname(source.label), place.stack, place.acquisition
         groups.setdefault(key, []).append((source, place))
-    return [
-        case for own in groups.values() for case in (_series_cases(own) if own[0][1] else [CaseFiles.single(own[0][0])])
-    ]
+    cases = []
+    for own in groups.values():
+        cases += (
+            [case for copy in _copies(own) for case in _series_cases(copy)]
+            if own[0][1]
+            else [CaseFiles.single(own[0][0])]
+        )
+    return cases

@@ -124,10 +124,11 @@ def volume_pictures(volume: Volume, request: Request) -> list[Picture]:
     across, down = sorted(set(range(3)) - {axis}, key=directions.__getitem__)
     backward = [at for at in range(3) if volume.steps[at, directions[at]] * COUNTED_TOWARD[directions[at]] < 0]
     count = volume.size[axis]
-    places = sample_places(count, count * spacing[axis])
+    wanted = request.places(count, length := count * spacing[axis])
+    places = sorted({*wanted, *sample_places(count, length)})  # the window comes from them all
     stored = _slices(volume, axis, sorted(count - 1 - place if axis in backward else place for place in places))
     values = np.nan_to_num(
-        np.flip(stored, backward).transpose(axis, down, across, 3).astype(np.float32), posinf=0, neginf=0
+        np.flip(stored, tuple(backward)).transpose(axis, down, across, 3).astype(np.float32), posinf=0, neginf=0
     )
     values = values * np.float32(volume.slope) + np.float32(volume.intercept)
     if volume.is_oriented and count > 1:
@@ -137,7 +138,7 @@ def volume_pictures(volume: Volume, request: Request) -> list[Picture]:
     ):
         header = Header(flags=("mask",), is_scan=False)
     window, header = ((0, 255), header) if volume.is_colour else _window(values, header)
-    pictures = [
+    return [
         Picture(
             with_square_pixels(
                 np.ascontiguousarray(scale_between(own if volume.is_colour else own[..., 0], *window)),
@@ -149,8 +150,8 @@ def volume_pictures(volume: Volume, request: Request) -> list[Picture]:
             slices=count,
         )
         for place, own in zip(places, values, strict=True)
+        if place in wanted
     ]
-    return [pictures[len(pictures) // 2]] if request.only_middle else pictures
 
 
 def positioned(file: IO[bytes], start: int, gzipped: bool = False, skip: int = 0) -> Callable[[], IO[bytes]]:

@@ -52,15 +52,14 @@ def audit(
     report: Annotated[Path | None, Option(help="Also write an .html page.")] = None,
 ) -> None:
     """Show what an archive holds, with its failures, duplicates, leaks, header conflicts and burned-in text."""
-    from radgloss.curation.audit import audit, audit_blocks, audit_pictures
-    from radgloss.reports.blocks import check_page_name, write_page
+    from radgloss.curation.audit import audit, audit_blocks, write_audit
+    from radgloss.reports.blocks import check_page_name
     from radgloss.reports.terminal import show
 
     check_page_name(report)
     found = audit(index)
     if report:
-        pictures = list(audit_pictures(found))
-        write_page(report, f"Audit of {index.resolve().name}", [*audit_blocks(found), *pictures], bool(pictures))
+        write_audit(found, report, index.resolve().name)
     if as_json:
         print(json.dumps(found, indent=1))
     else:

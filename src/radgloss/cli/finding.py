@@ -6,7 +6,18 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from radgloss.cli.options import AsJson, Device, Identifiers, ModelName, Overwrite, Panels, Ray, Series, Where
+from radgloss.cli.options import (
+    AsJson,
+    CorrectionsFolder,
+    Device,
+    Identifiers,
+    ModelName,
+    Overwrite,
+    Panels,
+    Ray,
+    Series,
+    Where,
+)
 from radgloss.errors import UsageError, counted
 from radgloss.progress import log
 
@@ -41,7 +52,7 @@ def index(
             series=series,
             overwrite=overwrite,
             prune=prune,
-            panels=panels,
+            panels=panels or None,
             identifiers=identifiers,
         )
     changes = built.changes
@@ -62,6 +73,7 @@ def search(
     k: Annotated[int, Option("-k", min=1, max=1_000_000, help="How many results.")] = 10,
     concept: Annotated[list[str] | None, Option(help="Only images with this CUI or modality. Repeatable.")] = None,
     where: Where = None,
+    order: Annotated[str, Option(help="match, least-sure, likeliest:LABEL or useful:LABEL.")] = "match",
     duplicates: Annotated[bool, Option("--duplicates", help="List near-duplicate pairs instead.")] = False,
     model: Annotated[str | None, Option(help="Where the index's model is, if it has moved.")] = None,
     as_json: AsJson = False,
@@ -71,16 +83,17 @@ def search(
     from radgloss.reports.blocks import Grid
     from radgloss.search.index import Index
 
-    if duplicates == (query is not None or bool(where)):
+    if duplicates == (query is not None or bool(where) or order != "match"):
         raise UsageError("give a query, --where or both, or else --duplicates")
     opened = Index(index, load(model) if model else None)
-    hits = opened.duplicates() if duplicates else opened.search(query or "", k, concept or (), where or ())
+    hits = opened.duplicates() if duplicates else opened.search(query or "", k, concept or (), where or (), order)
     if as_json:
         print(json.dumps(hits, indent=1))
     elif hits:
         from radgloss.reports.terminal import show
+        from radgloss.reports.text import shown_caption
 
-        texts = (hit.get("same_as") or hit.get("reference_caption") or hit.get("caption") or "" for hit in hits)
+        texts = (hit.get("same_as") or shown_caption(hit) for hit in hits)
         rows = [[f"{hit['score']:.3f}", hit["id"], text[:200]] for hit, text in zip(hits, texts, strict=True)]
         show([Grid("", ["score", "id", "same as" if duplicates else "caption"], rows)])
     else:
@@ -93,7 +106,7 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8765,
     host: Annotated[str, Option(help="Any address but loopback needs a token, which is printed.")] = "127.0.0.1",
     model: ModelName = None,
-    corrections: Annotated[Path | None, Option(help="Where corrections are kept. Default: your data folder.")] = None,
+    corrections: CorrectionsFolder = None,
 ) -> None:
     """Serve the local web page and its JSON API."""
     from radgloss.web.server import serve

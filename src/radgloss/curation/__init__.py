@@ -1,1 +1,1 @@
-"""Corrections, concepts taught from examples, and the analysis of a corpus."""
+"""Sorting, auditing, exporting, teaching, and the analysis of a corpus."""

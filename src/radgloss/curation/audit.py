@@ -3,13 +3,15 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from radgloss.cases.series import dicom_tags
 from radgloss.datasets.reopening import reopen
 from radgloss.datasets.split_names import split_named
-from radgloss.reports.blocks import Bar, Block, Card, Cards, Chart, Grid
+from radgloss.reports.blocks import Bar, Block, Card, Cards, Chart, Grid, write_page
 from radgloss.schema import Entry
+from radgloss.search.duplicates import duplicate_groups
 from radgloss.search.index import Index
 from radgloss.search.where import UNSURE
 from radgloss.storage.files import PathLike
@@ -74,7 +76,7 @@ def audit(index: Index | PathLike) -> dict[str, Any]:
     opened = index if isinstance(index, Index) else Index(index)
     entries = opened.entries()
     by_number = {entry.row["number"]: entry for entry in entries}
-    groups = ([by_number[number] for number in own if number in by_number] for own in opened.duplicate_groups())
+    groups = ([by_number[number] for number in own if number in by_number] for own in duplicate_groups(opened.records))
     duplicates, counts = [own for own in groups if len(own) > 1], {}
     for name in CHARTED:
         attributes = (entry.row["attributes"].get(name) for entry in entries)
@@ -83,7 +85,7 @@ def audit(index: Index | PathLike) -> dict[str, Any]:
         "cases": len(entries),
         "files": len({label for entry in entries for label in entry.files}),
         "counts": counts,
-        "failed": [{"path": path, "error": error} for path, error in opened.failures.items()],
+        "failed": [{"path": path, "error": error} for path, error in opened.records.failures().items()],
         "outside_domain": [
             _named(each) | {"note": each.row.get("note")} for each in entries if not each.row["in_domain"]
         ],
@@ -131,13 +133,13 @@ def audit_blocks(found: dict[str, Any], most: int = _MOST_ROWS) -> Iterator[Bloc
     )
 
 
-def audit_pictures(found: dict[str, Any]) -> Iterator[Block]:
-    """Of the conflicts only: those with burned-in text would carry it into the page."""
+def write_audit(found: dict[str, Any], out: Path, name: str) -> None:
+    """It shows the pictures of conflicts, but not those with burned-in text, which would be carried into the page."""
     has_text = {each["path"] for each in found["burned_in_text"]}
     cards = [
         Card(each["id"], reopen(each["path"]), [], [("Header", each["header"]), ("Image", each["image"])])
         for each in found["header_conflicts"][:_MOST_PICTURES]
         if each["path"] not in has_text
     ]
-    if cards:
-        yield Cards("Header conflicts, in pictures", cards)
+    pictures = [Cards("Header conflicts, in pictures", cards)] if cards else []
+    write_page(out, f"Audit: {name}", [*audit_blocks(found), *pictures], bool(cards))

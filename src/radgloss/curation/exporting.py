@@ -13,7 +13,13 @@ from radgloss.storage.files import PathLike, atomic_file, replacing_folder, work
 
 
 def export(
-    index: Index | PathLike, out: PathLike, format: str, where: Sequence[str] = (), *, umls_system: str = UMLS_SYSTEM
+    index: Index | PathLike,
+    out: PathLike,
+    format: str,
+    where: Sequence[str] = (),
+    *,
+    words: str = "",
+    umls_system: str = UMLS_SYSTEM,
 ) -> Export:
     """Writes an index's cases for another tool.
 
@@ -22,6 +28,7 @@ def export(
         out: A new folder, or a new file for "fhir".
         format: "corpus", "fiftyone", "dicom-sr" or "fhir".
         where: Conditions that pick the cases, as in `Index.search`.
+        words: A query that they must match too.
         umls_system: The URI that a FHIR bundle names UMLS by.
 
     Returns:
@@ -35,7 +42,7 @@ def export(
     opened, destination = index if isinstance(index, Index) else Index(index), Path(out)
     if destination.exists() and not (target.is_folder and destination.is_dir() and not any(destination.iterdir())):
         raise UsageError(f"{out}: is already there; choose a new {'folder' if target.is_folder else 'file'}")
-    result = Export(opened.entries(where), Path(opened.manifest.model or "starter").name, umls_system)
+    result = Export(opened.entries(where, words), Path(opened.manifest.model or "starter").name, umls_system)
     with (
         workspace(destination),
         replacing_folder(destination, ()) if target.is_folder else atomic_file(destination) as place,

@@ -117,6 +117,7 @@ def sort(
     out: PathLike,
     where: Sequence[str] = (),
     *,
+    words: str = "",
     copy: bool = False,
     dry_run: bool = False,
     model: Model | None = None,
@@ -128,6 +129,7 @@ def sort(
         by: Attributes, one for each level of the tree.
         out: The tree's folder. Nothing in it is replaced.
         where: Conditions that pick the cases, as in `Index.search`.
+        words: A query that they must match too.
         copy: Makes copies in place of symbolic links. What is inside an archive or a PDF is always copied.
         dry_run: Only counts.
         model: For cases that are not in an index. By default, the starter.
@@ -144,9 +146,9 @@ def sort(
             raise UsageError(f"{out}: is inside an input, where its links would be read as images; choose another")
         with tempfile.TemporaryDirectory() as place:
             index = Index.build(paths, Path(place, "index"), model, series=True)
-            result = sort(index, levels, out, where, copy=copy, dry_run=dry_run)
+            result = sort(index, levels, out, where, words=words, copy=copy, dry_run=dry_run)
             return Sorted(result.counts, index.changes.errors + result.errors)
-    entries = (cases if isinstance(cases, Index) else Index(as_paths(cases)[0])).entries(where)
+    entries = (cases if isinstance(cases, Index) else Index(as_paths(cases)[0])).entries(where, words)
     _check_names(levels, entries)
     units, errors = list(_units(entries)), []
     folders = [Counter(_folder(entry, levels) for entry in unit).most_common(1)[0][0] for unit in units]

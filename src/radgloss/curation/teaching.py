@@ -1,4 +1,4 @@
-"""`radgloss teach`: adds a concept to a trained model, from a few examples or from its name."""
+"""Adds to a trained model a concept, from a few examples or from its name, or a label from its marks."""
 
 import re
 from collections.abc import Sequence
@@ -9,11 +9,14 @@ import numpy as np
 from radgloss.cases.reader import read_image
 from radgloss.cases.sources import find_images
 from radgloss.errors import UsageError, require_extra
+from radgloss.heads.probes import LEAST_TO_STATE, Background
 from radgloss.heads.taught import TaughtHead
 from radgloss.inference.branch import Branch
 from radgloss.inference.model import Model
 from radgloss.models.config import MODEL_FORMAT
 from radgloss.models.folder import NOTES, new_model, seal
+from radgloss.search.index import Index
+from radgloss.search.labels import Label
 from radgloss.storage.files import PathLike, workspace
 
 _LEAST_EXAMPLES = 3
@@ -71,12 +74,54 @@ def teach(model: Model, cui: str, name: str, examples: Sequence[PathLike], out: 
         direction, threshold = _from_name(model, branch, name, background)
     slope = 2 / ((background @ direction).std() + 1e-9)
     head = TaughtHead(name=cui, labels=[cui], weights=(slope * direction).tolist(), bias=-slope * threshold)
-    branches = [branch.config.model_copy(update={"heads": [*branch.config.heads, head]}), *model.config.branches[1:]]
+    source = f"{len(embeddings)} examples" if examples else "its name"
+    _write_with(model, head, {cui: name}, f"{cui} ({name}) was added afterwards, from {source}", out)
+
+
+def _write_with(model: Model, head: TaughtHead, names: dict[str, str], about: str, out: Path) -> None:
+    first, *others = model.config.branches
+    branches = [
+        first.model_copy(update={"heads": [*(each for each in first.heads if each.name != head.name), head]}),
+        *others,
+    ]
     with workspace(out), new_model(out) as folder:
         for file in (*model.config.checksums, *(note for note in NOTES if (model.folder.path / note).is_file())):
             (folder / file).parent.mkdir(exist_ok=True)
             (model.folder.path / file).copy(folder / file)
-        seal(folder, model.config.model_copy(update={"branches": branches, "names": model.config.names | {cui: name}}))
+        seal(folder, model.config.model_copy(update={"branches": branches, "names": model.config.names | names}))
         with (folder / "README.md").open("a", encoding="utf-8") as card:
-            source = f"{len(embeddings)} examples" if examples else "its name"
-            card.write(f"\n{cui} ({name}) was added afterwards, from {source}. Its score is not calibrated.\n")
+            card.write(f"\n{about}. Its score is not calibrated.\n")
+
+
+def save_label(index: Index, label: Label, out: PathLike, overwrite: bool = False) -> None:
+    """Writes a copy of an index's model that also gives a label, so that `describe` does.
+
+    Args:
+        index: The index that the label was taught on.
+        label: From `radgloss.label`.
+        out: The model folder to write.
+        overwrite: Replaces a model that is already there.
+
+    Raises:
+        RadglossError: The label has too few marks, the index needs updating, or `out` is taken.
+    """
+    if not label.is_stated:
+        raise UsageError(f"{label.name}: mark at least {LEAST_TO_STATE} cases yes and {LEAST_TO_STATE} no first")
+    if not index.is_current:
+        raise UsageError(f"{index.folder}: holds another model's vectors; run radgloss index --out {index.folder}")
+    MODEL_FORMAT.check_destination(Path(out), overwrite)
+    probe, model = label.probe, index.model
+    if len(model.branches) > 1:  # a head reads one branch
+        width = np.load(model.folder.file(f"{next(iter(model.branches))}/background.npy"), allow_pickle=False).shape[1]
+        vectors = label.vectors[:, :width] / np.linalg.norm(label.vectors[:, :width], axis=1, keepdims=True)
+        probe = Background(vectors).fit(vectors[label.marked[0]], label.marked[1])
+    head = TaughtHead(
+        name=f"label {label.name}",
+        labels=[label.name],
+        weights=probe.weights.tolist(),
+        bias=probe.bias,
+        is_attribute=True,
+    )
+    _write_with(
+        model, head, {}, f'The label "{label.name}" was added afterwards, from {len(label.marks)} marks', Path(out)
+    )

@@ -18,8 +18,8 @@ from radgloss.evaluation.truth import Truth
 from radgloss.ontology.concepts import named_modality
 
 if TYPE_CHECKING:
-    from radgloss.evaluation.backends import Backend
-    from radgloss.evaluation.bertscore import Matches
+    from radgloss.evaluation.learned.backends import Backend
+    from radgloss.evaluation.learned.bertscore import Matches
 
 CONSTANT_CAPTION = "CT scan of the chest showing a mass in the right lung."
 OFFICIAL_MODELS = {
@@ -88,7 +88,7 @@ class References:
     @cached_property
     def backend(self) -> Backend:
         require_extra("metrics", "A model-backed metric", "torch", "transformers", "sentencepiece")
-        from radgloss.evaluation.backends import Backend
+        from radgloss.evaluation.learned.backends import Backend
 
         return Backend(self.options.device, self.options.exact)
 
@@ -133,7 +133,7 @@ class CaptionScorer:
 
     def _token_matches(self, metric: str) -> tuple[Matches, dict[str, Any]]:
         settings = self._model_settings(metric)
-        from radgloss.evaluation.bertscore import Matches
+        from radgloss.evaluation.learned.bertscore import Matches
 
         if (model := settings["model"]) not in self._matches:
             self._matches[model] = Matches(
@@ -153,7 +153,7 @@ class CaptionScorer:
 
     def bleurt(self, metric: str) -> Score:
         settings = self._model_settings(metric)
-        from radgloss.evaluation.bleurt import bleurt
+        from radgloss.evaluation.learned.bleurt import bleurt
 
         return Score.mean_of(bleurt(*self._cleaned, settings["model"], self.references.backend), **settings)
 
@@ -163,7 +163,7 @@ class CaptionScorer:
         if missing := len(self.raw) - len(images):
             raise UsageError(f"CLIPScore needs every image, and {missing:,} were not found; pass --images FOLDER")
         settings = self._model_settings("clipscore")
-        from radgloss.evaluation.clipscore import PROMPT, clip_scores
+        from radgloss.evaluation.learned.clipscore import PROMPT, clip_scores
 
         scores = clip_scores(self.raw, self.references.raw, images, settings["model"], self.references.backend)
         return [Score.mean_of(each, **settings, prompt=PROMPT) for each in scores]

@@ -1,5 +1,6 @@
 """An evaluation as tables, charts and cases."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from radgloss.datasets.spreadsheet import write_csv
 from radgloss.evaluation.captions import CAPTION_METRICS, CONSTANT_CAPTION
+from radgloss.evaluation.meanings import meaning_of
 from radgloss.evaluation.runs import Evaluation, RunScores
 from radgloss.linking.linker import concept_names
 from radgloss.reports.blocks import Bar, Block, Card, Cards, Chart, Grid, write_page
@@ -154,7 +156,9 @@ def _run_charts(evaluation: Evaluation) -> Iterator[Block]:
 
 
 def write_report(evaluation: Evaluation, out: Path) -> None:
-    blocks = [*headline(evaluation), *_run_charts(evaluation), *breakdowns(evaluation), *_cases(evaluation)]
+    meanings = {re.sub(r".*\.", "NAME.", metric): meaning_of(metric) for metric in _metrics(evaluation)}
+    glossary = Grid("What the metrics mean", ["metric", "meaning"], list(meanings.items()))
+    blocks = [*headline(evaluation), glossary, *_run_charts(evaluation), *breakdowns(evaluation), *_cases(evaluation)]
     write_page(out, "Evaluation", blocks, has_images=any(evaluation.images))
 
 

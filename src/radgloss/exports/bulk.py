@@ -42,7 +42,7 @@ def describe_to_file(
     model.check_options(options)
     names = [head.attribute for head in model.interpreter.attribute_heads(options)]
     extras = Extras(
-        [name for name in names if name not in LISTED_ATTRIBUTES],
+        [name for name in (*names, *model.labels) if name not in LISTED_ATTRIBUTES],
         {case.source.id: case.source for case in cases},
         embeddings,
         options.identifiers,

@@ -30,7 +30,7 @@ _NARROWER_SHARE = 0.7  # of its family's probability, for a value such as face t
 _SMOOTHING = 0.03
 _SHORT_LIST = 9  # values; a longer list, such as the organs, would otherwise drown the other heads
 _THRESHOLDS = (np.arange(50, 100) / 100).tolist()
-_COLUMNS_TAKEN = {*(each.name for each in ROW_FIELDS), "cuis", "names", "scores", "embedding"} - set(LISTED_ATTRIBUTES)
+COLUMNS_TAKEN = {*(each.name for each in ROW_FIELDS), "cuis", "names", "scores", "embedding"} - set(LISTED_ATTRIBUTES)
 
 
 class AttributeHead(Head):
@@ -45,7 +45,7 @@ class AttributeHead(Head):
     def for_corpus(cls, train: Sequence[Example], held_out: Sequence[Example], recipe: HeadRecipe) -> list[Self]:
         tables, heads = [example.attributes for example in train if recipe.attributes], list[Self]()
         for name in sorted({name for labels in tables for name in labels}, key=attribute_order):
-            if name in _COLUMNS_TAKEN:
+            if name in COLUMNS_TAKEN:
                 raise InputError(f"an attribute cannot be named {name}, which is a field of every result; rename it")
             values = frequent_labels((labels.get(name) for labels in tables), recipe.least_examples)
             if len(values) < (1 if (several := has_several(name, tables)) else 2):
@@ -126,7 +126,12 @@ class AttributeHead(Head):
         return super().pooled(scores)
 
     def _spans(self, description: Description, by_picture: np.ndarray, allowed: np.ndarray) -> list[Span] | None:
-        if not description.encoding or description.slices == 1:
+        """Only across the body does one region follow another."""
+        if (
+            not description.encoding
+            or description.slices == 1
+            or description.encoding.header.view not in (None, "axial")
+        ):
             return None
         regions = (self._chosen(own, allowed).value for own in by_picture)
         families = [region and family_of(self.attribute, region) for region in regions]

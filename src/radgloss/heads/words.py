@@ -1,4 +1,4 @@
-"""How likely each word is to be in an image's caption. Free captions and search read this."""
+"""How likely each word is to be in an image's caption. Free captions read this."""
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache

@@ -1,7 +1,7 @@
 """One preprocessing, one encoder, and the heads that read it."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -71,4 +71,4 @@ class Branch:
             return np.stack(list(map(pool, parts))), parts
 
         votes = [Vote(head, *by_case(head.scores(head.logits(outputs)), head.pooled)) for head in self.heads]
-        return Reading(by_case(outputs["embedding"], partial(np.mean, axis=0))[0], votes)
+        return Reading(by_case(outputs["embedding"], lambda own: own.mean(0))[0], votes)

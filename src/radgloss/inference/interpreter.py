@@ -12,6 +12,7 @@ from radgloss.heads.attribute import AttributeHead
 from radgloss.heads.base import Context, Head
 from radgloss.heads.concepts import ConceptHead
 from radgloss.heads.domain import DomainHead
+from radgloss.heads.header import header_of, stated_value
 from radgloss.heads.kinds import HEAD_KINDS
 from radgloss.inference.branch import Branch, Reading
 from radgloss.models.folder import ModelFolder, open_folder
@@ -29,8 +30,11 @@ def _modalities(heads: Sequence[Head]) -> set[str]:
 
 
 def _withhold_attributes(description: Description) -> None:
-    description.attributes, description.organs, description.flags = {}, [], []
-    description.regions = description.conflicts = None
+    """What the header of a true scan states still holds, as of a phantom or an empty slice."""
+    header = header_of(description)
+    kept = (name for name in description.attributes if header.is_scan and stated_value(header, name))
+    description.attributes = {name: description.attributes[name] for name in kept}
+    description.organs, description.flags, description.regions, description.conflicts = [], [], None, None
 
 
 class Interpreter:

@@ -50,6 +50,7 @@ class Model:
 
     Attributes:
         cuis: The concepts that it knows.
+        labels: The yes-or-no attributes that a user has taught it.
         config: Its folder's config.json.
     """
 
@@ -58,7 +59,8 @@ class Model:
         self.interpreter = Interpreter(folder, engine)
         self.branches = self.interpreter.branches
         concept_heads = (head for head in self.interpreter.heads if isinstance(head, ConceptHead | TaughtHead))
-        self.cuis = list(dict.fromkeys(cui for head in concept_heads for cui in head.labels))
+        self.labels = [head.labels[0] for head in self.config.heads_of(TaughtHead) if head.is_attribute]
+        self.cuis = list(dict.fromkeys(cui for head in concept_heads for cui in head.labels if cui not in self.labels))
 
     @cached_property
     def captioner(self) -> Captioner | None:
@@ -233,17 +235,15 @@ class Model:
 
     def interpret(self, descriptions: Sequence[Description], options: Options) -> dict[str, Reading]:
         """Fills in descriptions from their encodings alone."""
-        readings = self.interpreter.interpret(descriptions, options)
-        if options.searchable and self.captioner:
-            evidence = readings[self.captioner.config.branch].votes_of(WordHead)[0].scores
-            for description, own in zip(descriptions, evidence, strict=True):
-                description.words = self.captioner.likely_words(own) if description.in_domain else {}
-        return readings
+        return self.interpreter.interpret(descriptions, options)
 
     def describe_batch(self, cases: Sequence[CaseFiles], options: Options) -> list[Description | None]:
         """One result a case, on the calling thread; None for a stray file that is not an image."""
         read = (read_case(files, options.allow_truncated) for files in cases)
-        prepared = [case and self._prepare(case, options) for case in read]
+        prepared = [self._prepare(case, options) if case else None for case in read]
+        for files, case in zip(cases, prepared, strict=True) if options.searchable else ():
+            if case and case.description.encoding:
+                case.description.encoding.digest = files.source.digest()
         if readable := [case for case in prepared if case and case.squares]:
             tokens = self._encode(readable, options)
             readings = self.interpret([case.description for case in readable], options)

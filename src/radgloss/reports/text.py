@@ -39,3 +39,8 @@ def attribute_labels(row: Mapping[str, Any]) -> list[str]:
     if len(spans := row.get("regions", ())) > 1:
         single.append("slices: " + ", ".join("{region} {first} to {last}".format(**span) for span in spans))
     return single + [f"{name}: {', '.join(row[name])}" for name in LISTED_ATTRIBUTES if row.get(name)]
+
+
+def shown_caption(row: Mapping[str, Any]) -> str:
+    """The reference, unless the user has corrected the case."""
+    return (None if row.get("corrected") else row.get("reference_caption")) or row.get("caption") or ""

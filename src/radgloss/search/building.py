@@ -221,9 +221,9 @@ def write_vectors(records: Records, size: int, folder: Path) -> None:
 
 
 def build_index(
-    paths: Sequence[PathLike], out: Path, model: Model, overwrite: bool, prune: bool, **asked: bool
+    paths: Sequence[PathLike], out: Path, model: Model, overwrite: bool, prune: bool, **asked: bool | None
 ) -> Changes:
-    """`asked` has the settings that an index keeps once they are on: series, panels and identifiers."""
+    """`asked` has series, panels and identifiers. One that is None stays as it was."""
     INDEX_FORMAT.check_destination(out, overwrite=True)
     if any(Path(path).resolve().is_relative_to(out.resolve()) for path in paths):
         raise UsageError(f"{out}: holds the images; choose another output")
@@ -236,7 +236,7 @@ def build_index(
             model=None if model.folder.path == STARTER else os.path.abspath(model.folder.path),
             model_fingerprint=model.folder.embedding_fingerprint,
             images=0,
-            **{name: is_on or bool(old and getattr(old, name)) for name, is_on in asked.items()},
+            **{name: bool(old and getattr(old, name)) if is_on is None else is_on for name, is_on in asked.items()},
         )
         with closing(Records(folder, writable=True)) as records:
             changes = _Update(records, model, paths, settings).run(prune)

@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,7 +34,9 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS items (
     number INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB UNIQUE, stamp TEXT, row TEXT, signature BLOB, vector BLOB);
 CREATE TABLE IF NOT EXISTS terms (term TEXT, number INTEGER, weight REAL, PRIMARY KEY (term, number)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS encodings (number INTEGER PRIMARY KEY, model TEXT, header TEXT, features BLOB);
+CREATE TABLE IF NOT EXISTS encodings (
+    number INTEGER PRIMARY KEY, model TEXT, digest TEXT, header TEXT, features BLOB);
+CREATE INDEX IF NOT EXISTS by_digest ON encodings (digest);
 CREATE TABLE IF NOT EXISTS members (number INTEGER PRIMARY KEY, labels TEXT);
 CREATE TABLE IF NOT EXISTS failures (path BLOB PRIMARY KEY, error TEXT);
 CREATE TEMP TABLE new_terms (term, number, weight);
@@ -56,7 +58,7 @@ def _failure(folder: Path, cause: object) -> Exception:
 
 
 def _header(stored: dict[str, Any]) -> Header:
-    return Header(**stored | {name: tuple(stored[name]) for name in ("flags", "hints")})
+    return Header(**stored)._replace(flags=tuple(stored["flags"]), hints=tuple(stored["hints"]))
 
 
 def _halves(vector: np.ndarray | None) -> bytes | None:
@@ -87,6 +89,12 @@ class Records:
         found = self.query(f"SELECT number, path, stamp, row FROM items WHERE {condition}", *values)
         return [Item(number, os.fsdecode(path), stamp, json.loads(row)) for number, path, stamp, row in found]
 
+    def each_item(self, size: int = 5000) -> Iterator[Item]:
+        last = 0
+        while batch := self.items("number > ? ORDER BY number LIMIT ?", last, size):
+            yield from batch
+            last = batch[-1].number
+
     def put(self, item: Item, description: Description, model: str, terms: Mapping[str, float]) -> int:
         """An item numbered 0 is new. Returns its number."""
         encoding = description.encoding
@@ -96,19 +104,32 @@ class Records:
         self.query("REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?)", *values, *vectors)
         number = item.number or self.query("SELECT last_insert_rowid()")[0][0]
         header = json.dumps([encoding.featureless, encoding.places, encoding.header._asdict()])
-        self.query("REPLACE INTO encodings VALUES (?, ?, ?, ?)", number, model, header, save(encoding.features))
+        self.query(
+            "REPLACE INTO encodings VALUES (?, ?, ?, ?, ?)",
+            number,
+            model,
+            encoding.digest,
+            header,
+            save(encoding.features),
+        )
         self.query("INSERT INTO new_terms SELECT key, ?, value FROM json_each(?)", number, json.dumps(terms))
         self._rewritten += [number] * bool(item.number)
         return number
 
     def encoding(self, number: int) -> Encoding | None:
-        for header, features in self.query("SELECT header, features FROM encodings WHERE number = ?", number):
+        for digest, header, features in self.query(
+            "SELECT digest, header, features FROM encodings WHERE number = ?", number
+        ):
             featureless, places, stated = json.loads(header)
-            return Encoding(_header(stated), featureless, self.signature(number), load(features), places)
+            return Encoding(_header(stated), featureless, self.signature(number), load(features), places, digest)
         return None
 
-    def headers(self) -> dict[int, Header]:
-        found = self._since_version_2("SELECT number, header FROM encodings")
+    def numbers_of(self, digests: Iterable[str]) -> list[tuple[int, str]]:
+        having = "SELECT number, digest FROM encodings WHERE digest IN (SELECT value FROM json_each(?))"
+        return self._since_version_2(having, json.dumps(list(digests)))
+
+    def headers(self, condition: str = "1", *values: object) -> dict[int, Header]:
+        found = self._since_version_2(f"SELECT number, header FROM encodings WHERE {condition}", *values)
         return {number: _header(json.loads(header)[2]) for number, header in found}
 
     def members(self, number: int) -> list[str]:
@@ -121,11 +142,11 @@ class Records:
         return {os.fsdecode(path): json.loads(error) for path, error in found}
 
     @cached_property
-    def _is_version_1(self) -> bool:
+    def is_version_1(self) -> bool:
         return not self.query("SELECT 1 FROM sqlite_master WHERE name = 'encodings'")
 
     def _since_version_2(self, sql: str, *values: object) -> list[Any]:
-        return [] if self._is_version_1 else self.query(sql, *values)
+        return [] if self.is_version_1 else self.query(sql, *values)
 
     def signature(self, number: int) -> np.ndarray:
         return self.matrix("signature", "number = ?", number)[1][0]
@@ -136,13 +157,15 @@ class Records:
         for table in tables if numbers else ():
             self.query(f"DELETE FROM {table} WHERE {AMONG}", json.dumps(numbers))
 
-    def matrix(self, column: str, condition: str = "1", *values: object) -> tuple[np.ndarray, np.ndarray]:
+    def matrix(
+        self, column: str, condition: str = "1", *values: object, dtype: str = "float32"
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Item numbers, and their vectors or signatures."""
         found = self.query(f"SELECT number, {column} FROM items WHERE {column} NOT NULL AND {condition}", *values)
         least = 2 * WHOLE.stop * (column == "signature")  # version 1's have only their first part
         halves = np.frombuffer(b"".join(blob.ljust(least, b"\0") for _, blob in found), np.float16)
         numbers = np.array([number for number, _ in found], np.int64)
-        return numbers, halves.reshape(len(found), -1 if found else 1).astype(np.float32)
+        return numbers, halves.reshape(len(found), -1 if found else 1).astype(dtype, copy=False)
 
     def vector_batches(self, size: int = 20_000) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         last = 0

@@ -11,9 +11,22 @@ from radgloss.ontology.words import FUNCTION_WORDS
 from radgloss.schema import LISTED_ATTRIBUTES, Description
 
 _CUI = re.compile(r"\bC\d{4,}\b", re.IGNORECASE)
-_SURE_WORD = 0.5  # few words are in more than half of even the captions that they fit
 _SURE_ORGAN = 0.9
-_FILLER = FUNCTION_WORDS | {"scan", "image", "imaging", "picture"}
+_FILLER = FUNCTION_WORDS | {
+    "scan",
+    "image",
+    "imaging",
+    "picture",
+    "showing",
+    "show",
+    "view",
+    "plane",
+    "window",
+    "or",
+    "all",
+    "case",
+    "study",
+}
 
 
 def _words(text: str) -> list[str]:
@@ -27,17 +40,13 @@ def _strongest(weighted: Iterable[tuple[str, float]]) -> dict[str, float]:
 
 
 def predicted_terms(description: Description) -> dict[str, float]:
-    weighted = [
-        (stem, min(1, probability / _SURE_WORD))
-        for word, probability in description.words.items()
-        for stem in _words(word)
-    ]
+    weighted = [(word, _SURE_ORGAN) for word in _words(description.caption or "")]
     for cui, name, score in description.concepts:
         names = "" if modality_of([cui]) else f"{name} {REGIONS.get(cui, '')}"
         weighted += [(term, score) for term in (cui, *_words(names))]
     for name in (*description.attributes, *LISTED_ATTRIBUTES):
         score = description.attributes[name].score if name in description.attributes else _SURE_ORGAN
-        for value in set(description.values_of(name)) - {"no"}:
+        for value in set(description.values_of(name)) - {"no", "yes"}:
             known = value_of(name, value)
             cuis = known.concepts if name == "modality" else [known.cui]
             weighted += [

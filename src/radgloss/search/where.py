@@ -1,20 +1,24 @@
 """Filters such as region=abdomen,pelvis and flag!=text."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from radgloss.errors import UsageError
-from radgloss.ontology.attributes import ONTOLOGY, family_of, spelled
-from radgloss.ontology.synonyms import plain_words, values_named
+from radgloss.ontology.attributes import ONTOLOGY, attribute_order, family_of
+from radgloss.ontology.synonyms import value_meant
 from radgloss.schema import LISTED_ATTRIBUTES
 
 UNSURE = "unsure"
+Postings = dict[str, dict[str, np.ndarray]]  # by name and value, the numbers of the items that have it
 _SINGULARS = {"organ": "organs", "flag": "flags", "concepts": "concept"}
-_CONDITION = re.compile(r"\s*(.+?)\s*(!?=)\s*(\S.*)", re.S)
+_YES_OR_NO = ("corrected", "in_domain", "conflict")
+_CONDITION = re.compile(r"\s*([^=]+?)\s*(!?=)\s*(\S.*)", re.S)
 
 
-def facets(row: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _facets(row: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Every name and value that a row is found by. A narrower value is also found by the wider."""
     stated = [
         (name, value)
@@ -23,19 +27,31 @@ def facets(row: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     ]
     stated += [(name, value) for name in LISTED_ATTRIBUTES for value in row.get(name, ())]
     stated += [("region", span["region"]) for span in row.get("regions", ())]
-    yield from dict.fromkeys((name, each) for name, value in stated for each in (value, family_of(name, value)))
+    yield from {*stated, *((name, family_of(name, value)) for name, value in stated if name in ("region", "sequence"))}
     yield from (("concept", concept["cui"]) for concept in row.get("concepts", ()))
+    for name, key in zip(_YES_OR_NO, ("corrected", "in_domain", "conflicts"), strict=True):
+        yield name, "yes" if row.get(key) else "no"
+
+
+def postings_of(rows: Iterable[tuple[int, Mapping[str, Any]]]) -> Postings:
+    having, postings = dict[tuple[str, str], list[int]](), Postings()
+    for number, row in rows:
+        for facet in _facets(row):
+            having.setdefault(facet, []).append(number)
+    for (name, value), numbers in sorted(having.items(), key=lambda pair: attribute_order(pair[0][0])):
+        postings.setdefault(name, {})[value] = np.array(numbers)
+    return postings
 
 
 def _spelling(name: str, text: str) -> str:
     if name == "concept":
-        if not re.fullmatch(r"C\d+", text.upper()):
-            raise UsageError(f"--where concept takes CUIs, such as C0040405, not {text!r}")
-        return text.upper()
-    if name not in ONTOLOGY or (value := spelled(name, text)) in (*ONTOLOGY[name].values, UNSURE):
-        return spelled(name, text)
-    found, left = values_named(name, plain_words(text))
-    return found[0] if len(found) == 1 and not left.strip() else value
+        from radgloss.linking.linker import concept_names
+
+        named = (cui for cui, own in concept_names().items() if own.lower() == text.lower())
+        if not re.fullmatch(r"C\d+", cui := text.upper()) and not (cui := next(named, "")):
+            raise UsageError(f"--where concept takes a CUI or a concept's full name, not {text[:100]!r}")
+        return cui
+    return {"true": "yes", "false": "no"}.get(text.lower(), text) if name in _YES_OR_NO else value_meant(name, text)
 
 
 class Condition(NamedTuple):
@@ -51,35 +67,24 @@ class Condition(NamedTuple):
         name = _SINGULARS.get(name, name)
         return cls(name, frozenset(_spelling(name, each.strip()) for each in found[3].split(",")), found[2] == "!=")
 
-    def check(self, present: Mapping[str, Collection[str]]) -> None:
-        """A mistyped name or value is an error, not an empty result. `present` has what the rows hold."""
-        names = dict.fromkeys([*ONTOLOGY, "concept", *present])
+    def _check(self, postings: Postings) -> None:
+        """A mistyped name or value is an error, not an empty result."""
+        names = dict.fromkeys([*ONTOLOGY, "concept", *postings])
         if self.name not in names:
-            raise UsageError(f"there is no attribute {self.name!r}; choose from {', '.join(names)}")
-        known = dict.fromkeys(
-            [*(ONTOLOGY[self.name].values if self.name in ONTOLOGY else ()), *present.get(self.name, ())]
-        )
+            raise UsageError(f"there is no attribute {self.name[:100]!r}; choose from {', '.join(names)}")
+        usual = ONTOLOGY[self.name].values if self.name in ONTOLOGY else ("yes", "no")
+        known = dict.fromkeys([*usual, *postings.get(self.name, ())])
         if self.name != "concept" and (unknown := self.values - {*known, UNSURE}):
-            raise UsageError(f"{self.name} has no value {min(unknown)!r}; choose from {', '.join(known)}")
+            raise UsageError(f"{self.name} has no value {min(unknown)[:100]!r}; choose from {', '.join(known)}")
+
+    def mask(self, postings: Postings, size: int) -> np.ndarray:
+        self._check(postings)
+        having = np.zeros(size, bool)
+        for value in self.values & postings.get(self.name, {}).keys():
+            having[postings[self.name][value]] = True
+        return having ^ self.is_negated
 
 
-class Facets:
-    """Which items have which values."""
-
-    def __init__(self, rows: Iterable[tuple[int, Mapping[str, Any]]]) -> None:
-        self._all: set[int] = set()
-        self._having: dict[str, dict[str, set[int]]] = {}
-        for number, row in rows:
-            self._all.add(number)
-            for name, value in facets(row):
-                self._having.setdefault(name, {}).setdefault(value, set()).add(number)
-
-    def select(self, where: Iterable[str]) -> set[int]:
-        chosen = self._all
-        for condition in map(Condition.parse, where):
-            condition.check(self._having)
-            having = set[int]().union(
-                *(self._having.get(condition.name, {}).get(each, ()) for each in condition.values)
-            )
-            chosen = chosen - having if condition.is_negated else chosen & having
-        return chosen
+def alternatives(where: str) -> list[Condition]:
+    """Conditions may be joined by "or"."""
+    return list(map(Condition.parse, re.split(r" or (?=[^=]+=)", where)))

@@ -11,8 +11,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_UPLOAD_BYTES = 200 * 1024**2
 MOST_REQUESTS = 64
-_MAX_JSON_BYTES = 64 * 1024
+_MAX_JSON_BYTES = 256 * 1024
 _MOST_BYTES_IN_FLIGHT = 2 * MAX_UPLOAD_BYTES
+_TAKE_FILES = ("/api/describe", "/api/dropped/")
 _COOKIE = "radgloss-token"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -69,7 +70,7 @@ class Guard:
     def _check_load(self, request: Request, size: int) -> Response | None:
         if "transfer-encoding" in request.headers:
             return _refusal(411, "send a Content-Length")
-        if size > (limit := MAX_UPLOAD_BYTES if request.scope["path"] == "/api/describe" else _MAX_JSON_BYTES):
+        if size > (limit := MAX_UPLOAD_BYTES if request.scope["path"].startswith(_TAKE_FILES) else _MAX_JSON_BYTES):
             return _refusal(413, f"the upload is over the limit of {limit:,} bytes")
         if self._requests >= MOST_REQUESTS or self._bytes + size > _MOST_BYTES_IN_FLIGHT:
             return _refusal(503, "the server is busy; try again")

@@ -1,17 +1,23 @@
-"""The only images that the server shows: recent uploads, held in memory, and the items of its index."""
+"""The only images that the server shows, by key: indexed (i-), dropped (d-), corrected (c-) and posted (u-)."""
 
 import re
 import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from fastapi import HTTPException
 
 from radgloss.cases.sources import Source
-from radgloss.schema import Description
+from radgloss.datasets.corrections import Corrections
+from radgloss.datasets.reopening import reopen
+from radgloss.inference.model import Model
+from radgloss.schema import Description, Header
 from radgloss.search.index import Hit, Index
+from radgloss.search.overrides import corrected
+from radgloss.web.dropped import Dropped
 
+Collection = Literal["index", "dropped"]
 _MOST_UPLOADS = 500
 _MOST_UPLOADED_BYTES = 64 * 1024**2
 
@@ -21,6 +27,8 @@ class Shown:
     row: dict[str, Any]
     source: Source | None  # None for an indexed file that has since gone
     embedding: np.ndarray | None = None
+    index: Index | None = None  # that holds it
+    kept_digest: str | None = None  # of the original, where only a correction's picture is left
 
     @property
     def image(self) -> Source:
@@ -28,16 +36,34 @@ class Shown:
             raise HTTPException(404, f"{self.row['id']}: the file has gone since it was indexed")
         return self.source
 
+    @property
+    def digest(self) -> str:
+        return self.kept_digest or self.image.digest()
 
-def keyed(hit: Hit) -> dict[str, Any]:
-    return {"key": f"i-{hit['number']}"} | hit
+    def slice_at(self, number: int | None) -> tuple[Source, int | None]:
+        """Its file, and its place in that. `number` counts from 1."""
+        files = self.index.records.members(self.row["number"]) if self.index and number else []
+        if number and len(files) == self.row.get("slices", 0) > 1:
+            return reopen(files[min(number, len(files)) - 1]) or self.image, None
+        return self.image, number and number - 1
 
 
 class Library:
-    def __init__(self, index: Index | None) -> None:
-        self._index, self._lock = index, threading.Lock()
+    def __init__(self, model: Model, index: Index | None, corrections: Corrections) -> None:
+        self.model, self.corrections, self.dropped = model, corrections, Dropped(model, corrections)
+        self.index = index and (index if index.corrections is corrections else Index(index.folder, model, corrections))
         self._uploads: dict[str, Shown] = {}
-        self._bytes = 0
+        self._bytes, self._lock = 0, threading.Lock()
+
+    def collection(self, name: Collection) -> Index:
+        if index := self.index if name == "index" else self.dropped.index:
+            return index
+        raise HTTPException(
+            404, "there is no index; start the server with --index" if name == "index" else "nothing has been dropped"
+        )
+
+    def keyed(self, index: Index, hits: list[Hit]) -> list[Hit]:
+        return [{"key": f"{'i' if index is self.index else 'd'}-{hit['number']}"} | hit for hit in hits]
 
     def _drop(self, key: str) -> None:
         if old := self._uploads.pop(key, None):
@@ -54,19 +80,54 @@ class Library:
             self._uploads[key] = shown
         return shown
 
+    def _from_its_picture(self, digest: str) -> Shown:
+        source = Source(self.corrections.all()[digest].name or digest, str(self.corrections.picture(digest)))
+        [description] = self.model.describe(source, force=True)
+        if description.error:
+            return Shown(
+                {
+                    "key": f"c-{digest}",
+                    "id": source.id,
+                    "in_domain": False,
+                    "caption": None,
+                    "note": "its picture is missing",
+                },
+                source,
+                None,
+                None,
+                digest,
+            )
+        return Shown({"key": f"c-{digest}"} | description.as_row(), source, description.embedding, None, digest)
+
+    def key_of(self, digest: str) -> str:
+        """Of a corrected image: in an index where it can be, so that it is shown with all that is known of it."""
+        for index in filter(None, (self.index, self.dropped.index)):
+            for number, _ in index.records.numbers_of([digest]):
+                if index.source(number) and "error" not in (item := index.item(number) or {}):
+                    return self.keyed(index, [item])[0]["key"]
+        return f"c-{digest}"
+
     def get(self, key: str) -> Shown:
-        if upload := self._uploads.get(key):
-            return upload
-        if self._index and re.fullmatch(r"i-[0-9]{1,15}", key) and (item := self._index.item(int(key[2:]))):
+        """With any correction applied."""
+        kind, _, name = key.partition("-")
+        index = {"i": self.index, "d": self.dropped.index}.get(kind)
+        if index and re.fullmatch(r"[0-9]{1,15}", name) and (item := index.item(int(name))):
             if "error" in item:
                 raise HTTPException(409, item["error"])
-            return Shown(keyed(item), self._index.source(item["number"]))
-        raise HTTPException(404, "no such image; an upload is forgotten once newer ones need its room")
+            return Shown({"key": key} | item, index.source(int(name)), None, index)
+        correction = self.corrections.all().get(name)
+        if shown := self._from_its_picture(name) if kind == "c" and correction else self._uploads.get(key):
+            row = corrected(shown.row, correction, Header()) if correction else shown.row
+            return Shown(row, shown.source, shown.embedding, None, name)
+        raise HTTPException(404, "no such image; a posted one is forgotten once newer ones need its room")
 
-    def similar(self, key: str, k: int) -> list[Hit]:
-        shown = self.get(key)
-        if not self._index:
+    def similar(self, key: str, k: int, where: list[str]) -> list[Hit]:
+        """From the index, or without one, from the dropped files."""
+        shown, index = self.get(key), self.index or self.dropped.index
+        if not index or not (shown.index is index or index.is_current):
             return []
-        if shown.embedding is None:
-            return self._index.similar_to(shown.row["number"], k)
-        return self._index.nearest(shown.embedding, k) if self._index.is_current else []
+        if shown.index is index:
+            return self.keyed(index, index.similar_to(shown.row["number"], k, where))
+        stored: Any = shown.index.records.matrix("vector", "number = ?", shown.row["number"])[1] if shown.index else []
+        vector = next(iter(stored), shown.embedding)
+        return [] if vector is None else self.keyed(index, index.nearest(vector, k, (), where))

@@ -4,7 +4,6 @@ from typing import Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, Field, create_model
 
-from radgloss.curation.corrections import Correction
 from radgloss.schema import IDENTIFIERS, ROW_FIELDS, Description
 
 
@@ -36,12 +35,23 @@ Result: Any = create_model(
     score=(float | None, Field(default=None, description="How well it matches the query")),
     reference_caption=(str | None, None),
     reference_cuis=(list[str] | None, None),
-    correction=(Correction | None, None),
+    corrected=(list[str] | None, Field(default=None, description="The parts that a user has given")),
+    correction=(dict[str, Any] | None, None),
 )
+
+
+class Found(BaseModel):
+    total: int
+    hits: list[Result]
+    facets: dict[str, dict[str, int]] = {}
+    reading: str = Field(default="", description="How the query's words were read")
+    unmatched: list[str] = Field(default=[], description="Its words that nothing has")
+    labels: list[dict[str, Any]] = Field(default=[], description="The user's own, each with its precision and recall")
 
 
 class Status(BaseModel):
     model: str
     indexed: int = Field(description="Images in the index; 0 without one")
+    dropped: int
     corrections: int
     max_upload_bytes: int

@@ -5,9 +5,8 @@ import socket
 from pathlib import Path
 
 import uvicorn
-from platformdirs import user_data_path
 
-from radgloss.curation.corrections import Corrections
+from radgloss.datasets.corrections import Corrections, default_folder
 from radgloss.errors import UsageError
 from radgloss.inference.model import load
 from radgloss.progress import log
@@ -26,9 +25,9 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def serve(model: str | None, index: Path | None, host: str, port: int, corrections: Path | None) -> None:
-    opened = Index(index, load(model) if model else None) if index else None
+    opened = Index(index, load(model) if model else None, corrections) if index else None
     token = None if is_loopback(host) else secrets.token_urlsafe(24)
-    store = Corrections(corrections or user_data_path("radgloss") / "corrections")
+    store = opened.corrections if opened else Corrections(corrections or default_folder())
     app = create_app(opened.model if opened else load(model), opened, store, token)
     if opened and not opened.is_current:
         log.warning(
@@ -37,7 +36,7 @@ def serve(model: str | None, index: Path | None, host: str, port: int, correctio
     with _listen(host, port) as listener:
         name = socket.gethostname() if host in ("", "0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         log.info("Serving at http://%s:%d/%s", name, listener.getsockname()[1], f"?token={token}" if token else "")
-        log.info("Corrections are kept in %s. Ctrl+C stops the server.", store.folder)
+        log.info("Corrections and dropped files are kept in %s. Ctrl+C stops the server.", store.folder)
         # No access log: addresses hold file names and queries.
         config = uvicorn.Config(app, lifespan="off", ws="none", access_log=False, log_level="error")
         uvicorn.Server(config).run([listener])

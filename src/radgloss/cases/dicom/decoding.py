@@ -4,7 +4,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pydicom
@@ -86,11 +86,11 @@ def _by_pydicom(source: Dataset | IO[bytes], header: Dataset, frame: int) -> np.
     high_bit = int(first_number(header, "HighBit") or 0)
     is_whole_words = not syntax.is_compressed or syntax == uid.RLELossless
     is_shifted = is_whole_words and 0 < stored_bits <= high_bit < header.BitsAllocated
-    options = {"bits_stored": high_bit + 1} if is_shifted else {}
+    options: Any = {"bits_stored": high_bit + 1} if is_shifted else {}
     failure: Exception | None = None
     for plugin in [name for name in _DECODERS if name in available] or [""]:
         try:
-            values = pixel_array(source, index=frame, decoding_plugin=plugin, **options)
+            values = pixel_array(source, index=frame, decoding_plugin=plugin, **options)  # type: ignore[arg-type]
             return values >> (high_bit + 1 - stored_bits) if is_shifted else values
         except Exception as error:
             failure = error

@@ -1,7 +1,7 @@
 """What a file format provides."""
 
 from collections.abc import Callable
-from typing import IO, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 from radgloss.cases.planes import sample_places
 from radgloss.schema import Picture
@@ -14,10 +14,12 @@ class Request(NamedTuple):
     open_beside: Callable[[str], IO[bytes]]  # another file in its folder, by name
     least_side: int | None  # that the caller needs
     allow_truncated: bool
-    only_middle: bool  # of several frames
+    only: int | Literal["middle"] | None  # one frame or slice, from 0, in place of a sample
 
     def places(self, count: int, length_mm: float = 0) -> list[int]:
-        return [count // 2] if self.only_middle else sample_places(count, length_mm)
+        if self.only is None:
+            return sample_places(count, length_mm)
+        return [count // 2 if self.only == "middle" else min(self.only, count - 1)]
 
 
 class Format(NamedTuple):

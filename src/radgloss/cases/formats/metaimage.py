@@ -60,7 +60,7 @@ def _read(file: IO[bytes], request: Request) -> list[Picture]:
     if not 2 <= len(shape) <= 8 or kind not in _TYPES or value("BinaryData").lower() == "false":
         raise InputError("its DimSize or ElementType is missing or not a picture's, or its voxels are text")
     matrix = np.array(value("TransformMatrix", "Orientation", "Rotation").split() or np.eye(len(shape)), float)
-    spacing = np.array(value("ElementSpacing", "ElementSize").split() or [1] * len(shape), float)
+    spacing = np.array(value("ElementSpacing", "ElementSize").split() or ["1"] * len(shape), float)
     steps = np.eye(3)
     steps[: len(shape), : len(shape)] = (matrix.reshape(len(shape), -1) * spacing[:, None])[:3, :3]
     order = ">" if value("BinaryDataByteOrderMSB", "ElementByteOrderMSB").lower() == "true" else "<"

@@ -37,7 +37,7 @@ def read_clip(file: IO[bytes], request: Request) -> list[Picture]:
     if not ((can_seek := _CONTAINER.match(head := file.read(HEAD_BYTES))) or _STREAM.match(head)):
         raise InputError("not an MP4, AVI or MPEG clip")
     counted = 0 if can_seek else _frame_count(file)
-    clip, pictures, next_frame = _open(file), [], 0
+    clip, pictures, next_frame = _open(file), list[Picture](), 0
     check_size(1, 1, frames := counted or max(1, int(clip.get(cv2.CAP_PROP_FRAME_COUNT))))
     for frame in request.places(frames):
         if can_seek:

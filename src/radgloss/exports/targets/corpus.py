@@ -1,4 +1,4 @@
-"""A corpus that `radgloss train` reads. A reference caption or concept is kept in place of the model's."""
+"""A corpus that `radgloss train` reads. A correction comes before a reference, and that before the model's word."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ def _attributes(entry: Entry) -> dict[str, str]:
     """What the model is unsure of, and a list that it left empty, are unknown."""
     row = entry.row
     if not row["in_domain"]:
-        return {"modality": OFF_TOPIC}
+        return {} if entry.header.is_scan else {"modality": OFF_TOPIC}
     values = {name: each["value"] or "" for name, each in row["attributes"].items()}
     if "slices" in row:  # these are of the whole series, and the picture is one slice
         middle = row["slices"] // 2 + 1
@@ -31,8 +31,9 @@ def _attributes(entry: Entry) -> dict[str, str]:
 
 def _labels(entry: Entry) -> tuple[str, str]:
     row = entry.row
-    cuis = row["reference_cuis"] if row.get("reference_cuis") is not None else [each["cui"] for each in row["concepts"]]
-    return row.get("reference_caption") or row["caption"] or "", ";".join(cuis)
+    said, cuis = row.get("corrected", ()), row.get("reference_cuis")
+    cuis = [each["cui"] for each in row["concepts"]] if cuis is None or "concepts" in said else cuis
+    return (None if "caption" in said else row.get("reference_caption")) or row["caption"] or "", ";".join(cuis)
 
 
 def _write(export: Export, folder: Path) -> None:
@@ -57,7 +58,7 @@ def _write(export: Export, folder: Path) -> None:
         rows = ((*key, *(own.get(name, "") for name in names)) for key, own in zip(keys, values, strict=True))
         _write_table(folder / "attributes.csv", ["File", "group", "split", *names], rows)
     (folder / "README.md").write_text(
-        f"Model-labelled by radgloss ({export.model}), but for reference captions and concepts.\n"
+        f"Model-labelled by radgloss ({export.model}), but for corrections and references.\n"
     )
 
 

@@ -11,7 +11,7 @@ from transformers import AutoProcessor, CLIPModel
 
 from radgloss.cases.reader import read_image
 from radgloss.cases.sources import Source
-from radgloss.evaluation.backends import Backend, loading
+from radgloss.evaluation.learned.backends import Backend, loading
 from radgloss.progress import track
 from radgloss.threads import batched, ordered_map
 

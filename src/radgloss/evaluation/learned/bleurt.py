@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from sentencepiece import SentencePieceProcessor
 from transformers import RemBertConfig, RemBertForSequenceClassification
 
-from radgloss.evaluation.backends import Backend, length_batches, loading
+from radgloss.evaluation.learned.backends import Backend, length_batches, loading
 from radgloss.progress import track
 
 _MOST_TOKENS = 512

@@ -12,7 +12,7 @@ from torch.nn import functional
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from radgloss.errors import UsageError
-from radgloss.evaluation.backends import Backend, length_batches, loading
+from radgloss.evaluation.learned.backends import Backend, length_batches, loading
 from radgloss.evaluation.overlap import both_empty
 from radgloss.linking.linker import Entity
 from radgloss.progress import track
