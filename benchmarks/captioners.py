@@ -1,7 +1,6 @@
 """Trains each captioner on roco-mini within a budget: python -m benchmarks.captioners ROCO_MINI MODELS [NAME...]"""
 
 import json
-import re
 import sys
 from pathlib import Path
 
@@ -43,31 +42,30 @@ ABLATED = "vd-clinicalt5"
 
 
 def _free_captions(mini, models, name):
-    """Trains what is not in MODELS yet. Gives the model's folder and its run."""
+    """Trains what is not in MODELS yet. Gives its run."""
     if name == ABLATED:
         if not (models / name / "report.html").exists():
             radgloss.ablate(mini, models / name, name, BUDGETS[name])
-        return models / name / "models/as-set", models / name / "as-set.jsonl"
+        return models / name / "as-set.jsonl"
     if name in BUDGETS and not (models / name).exists():
         radgloss.train(mini, models / name, name, BUDGETS[name])
     model, run = radgloss.load(None if name == "starter" else models / name), models / f"{name}-free.jsonl"
-    write_rows(run, (each.as_row() for each in model.describe(mini / "test", captions="free", force=True)), {})
-    return model.folder.path, run
+    write_rows(run, (each.as_row() for each in model.describe(mini / "test", captions="free", force=True)))
+    return run
 
 
 def row(mini, models, name):
-    folder, run = _free_captions(mini, models, name)
+    run = _free_captions(mini, models, name)
     rows = [json.loads(line) for line in run.read_text().splitlines()]
     swapped = [own | {"caption": rows[at - len(rows) // 2]["caption"]} for at, own in enumerate(rows)]
-    write_rows(shuffled := models / f"{name}-shuffled.jsonl", swapped, {})
+    write_rows(shuffled := models / f"{name}-shuffled.jsonl", swapped)
     truth, metrics = mini / "test_captions.csv", ["rouge1", "cider", "bertscore", "modality_right", "invented"]
     [free] = radgloss.evaluate(run, truth, metrics=metrics, models={"bertscore": BERT_MODEL}).summaries
     [blind] = radgloss.evaluate(shuffled, truth, metrics=["rouge1", "modality_right"]).summaries
-    grounded = re.search(r"^\| grounded \| (.*) \|$", (folder / "README.md").read_text(), re.M)[1].split(" | ")
     rouge = with_interval(free["rouge1"], free["details"]["intervals"]["rouge1"])
     cells = [rouge, f"{free['cider']:.3f}", f"{free['bertscore']:.3f}", f"{free['modality_right']:.0%}"]
     cells += [f"{free['invented']:.0%}", f"{blind['rouge1']:.3f}; {blind['modality_right']:.0%}"]
-    return f"| `{name}` | {' | '.join(cells)} | {'; '.join([grounded[0], *grounded[3:]])} |"
+    return f"| `{name}` | {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import zipfile
 
 import pydicom
@@ -22,6 +23,7 @@ def archive(tmp_path):
     root, dataset = tmp_path / "archive", pydicom.dcmread(REAL_MR)
     for folder in ("train/liver", "test", "train/a"):
         (root / folder).mkdir(parents=True)
+    dataset.PatientName = "Zebulon"
     for number in range(3):
         dataset.ImagePositionPatient[2] += 1
         dataset.save_as(root / f"train/liver/{number}.dcm")
@@ -130,8 +132,10 @@ def test_fhir(index, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("dsrdump"), reason="needs dcmtk")
 def test_dicom_sr(index, tmp_path):
-    result = run("export", index.folder, "--format", "dicom-sr", "--where", "modality=MR", "--out", tmp_path / "out")
-    assert result.code == 1 and "figure.png: is not DICOM" in result.err and "patient's name" in result.err
+    export = "export", index.folder, "--format", "dicom-sr", "--where", "modality=MR", "--out", tmp_path / "out"
+    result = subprocess.run([sys.executable, "-m", "radgloss", *export], capture_output=True, text=True)
+    assert result.returncode == 1 and "figure.png: is not DICOM" in result.stderr and "patient's name" in result.stderr
+    assert "Zebulon" not in result.stderr
     [file] = (tmp_path / "out").iterdir()
     dump = subprocess.run(["dsrdump", "+Pc", "+Pl", file], capture_output=True, text=True, check=True).stdout
     assert all(part in dump for part in (f"({MRI},UMLS,", "UNVERIFIED", "PRELIMINARY", "MRI of the abdomen"))

@@ -173,10 +173,12 @@ def test_held_out_scores_equal_refitting_without_each_mark():
     vectors = random.normal(size=(200, 6)).astype(np.float32)
     truth, background = vectors[:20, 0] > 0, probes.Background(vectors)
     centred = vectors[:20] - vectors.mean(0)
-    kernel, ridge = centred @ background._precision @ centred.T, KernelRidge(probes.RIDGE, kernel="precomputed")
+    kernel, ridge = centred @ background._precision @ centred.T, KernelRidge(1.0, kernel="precomputed")
     others = [np.arange(20) != at for at in range(20)]
     theirs = [ridge.fit(kernel[rest][:, rest], 1.0 * truth[rest]).predict(kernel[~rest][:, rest])[0] for rest in others]
-    assert np.corrcoef(background.fit(vectors[:20], truth).held_out, theirs)[0, 1] == pytest.approx(1, abs=1e-4)
+    assert np.corrcoef(background.fit_with(1.0, vectors[:20], truth).held_out, theirs)[0, 1] == pytest.approx(
+        1, abs=1e-4
+    )
 
 
 def test_every_metric_is_explained():

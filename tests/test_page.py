@@ -12,6 +12,8 @@ import numpy as np
 import pydicom
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from selenium import webdriver
+from selenium.webdriver.support.ui import Select, WebDriverWait
 from support import REAL_CT, REAL_MR, REAL_US, encoded, run, write_csv
 
 from radgloss.cases.reader import read_image
@@ -59,15 +61,10 @@ def playwright():
 
 
 @pytest.fixture
-def page(playwright, index, tmp_path, request):
-    name = getattr(request, "param", "chromium")
-    if not (program := shutil.which(name)):
-        pytest.skip(f"needs {name} on the PATH")
-    options = {"channel": "moz-firefox"} if name == "firefox" else {}
-    with (
-        serving(index, tmp_path / "kept") as address,
-        getattr(playwright, name).launch(executable_path=program, **options) as browser,
-    ):
+def page(playwright, index, tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with serving(index, tmp_path / "kept") as address, playwright.chromium.launch(executable_path=chromium) as browser:
         page, faults = browser.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on(
@@ -99,7 +96,6 @@ def downloaded(page, name):
     return download.value.path()
 
 
-@pytest.mark.parametrize("page", ["chromium", "firefox"], indirect=True)
 def test_find_correct_and_come_back(page):
     search(page, "abdomen MRI")
     expect(page.locator("#reading")).to_have_text("Read as modality=MR, region=abdomen.")
@@ -217,3 +213,33 @@ def test_the_quiz_and_a_report_on_a_phone(page, index, tmp_path):
     page.set_content((tmp_path / "audit.html").read_text())
     assert page.locator(".chart svg").first.bounding_box()["width"] > 80
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+@pytest.mark.skipif(not shutil.which("geckodriver"), reason="needs Firefox and geckodriver on the PATH")
+def test_one_whole_pass_in_firefox(index, tmp_path):
+    options, service = webdriver.FirefoxOptions(), webdriver.FirefoxService(shutil.which("geckodriver"))
+    options.add_argument("-headless")
+    with serving(index, tmp_path / "kept") as address, webdriver.Firefox(options, service) as browser:
+
+        def shows(selector, text=""):
+            script = "return [...document.querySelectorAll(arguments[0])].find((each) => each.innerText.includes(arguments[1]))"
+            return WebDriverWait(browser, 20, 0.05).until(lambda _: browser.execute_script(script, selector, text))
+
+        browser.get(address)
+        shows("#total", "15 cases")
+        shows("#files").send_keys("\n".join(map(str, write_series(tmp_path / "series").iterdir())))
+        shows("#slice-name", "Slice 4 of 7")
+        shows("#close").click()
+        shows("nav button", "Index").click()
+        shows("#query").send_keys("abdomen MRI", webdriver.Keys.ENTER)
+        shows("#total", "7 cases")
+        shows("#results .tile").click()
+        shows("#concepts .heat", "Magnetic").click()
+        shows("#legend", "Red to yellow")
+        Select(shows("select[name=region]")).select_by_value("pelvis")
+        shows("#saved", "Saved")
+        browser.back()
+        shows("#total", "6 cases")
+        shows("#notices button", "Undo").click()
+        shows("#total", "7 cases")
+        assert not browser.find_elements("css selector", "#notices .error")

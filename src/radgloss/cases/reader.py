@@ -20,8 +20,8 @@ from radgloss.schema import Case, Picture
 # Only JPEGs of twice this size are decoded at a reduced size, so ordinary figures equal their lossless copies.
 ANALYSIS_SIDE = 640
 
-# pydicom's warnings quote tag values, which may name a patient.
-warnings.filterwarnings("ignore", module=r"pydicom\.")
+# These libraries' warnings quote tag values, which may name a patient.
+warnings.filterwarnings("ignore", module=r"(pydicom|highdicom|nibabel)\.")
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 

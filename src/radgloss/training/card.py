@@ -32,7 +32,7 @@ _LIMITS = """## Limits
 - For research and teaching, not for diagnosis.
 - It knows modality and anatomy far better than findings. That it names no finding does not mean that there is none.
 - `free` captions invent findings and sides. `grounded` ones state only the attributes and organs that it is sure of.
-- It reads one whole image at low resolution. Of a multi-frame file it reads the middle frame.
+- It reads each picture whole, at low resolution, and only a few slices of a series or frames of a clip.
 - The domain check learned from few off-topic pictures, and will miss some.
 """
 

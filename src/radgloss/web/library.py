@@ -114,7 +114,10 @@ class Library:
         if index and re.fullmatch(r"[0-9]{1,15}", name) and (item := index.item(int(name))):
             if "error" in item:
                 raise HTTPException(409, item["error"])
-            return Shown({"key": key} | item, index.source(int(name)), None, index)
+            source = index.source(int(name))
+            if index.records.is_version_1 and source and (correction := self.corrections.get(source)):
+                item = corrected(item, correction, Header())  # such an index cannot look its corrections up
+            return Shown({"key": key} | item, source, None, index)
         correction = self.corrections.all().get(name)
         if shown := self._from_its_picture(name) if kind == "c" and correction else self._uploads.get(key):
             row = corrected(shown.row, correction, Header()) if correction else shown.row

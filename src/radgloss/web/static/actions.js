@@ -8,6 +8,7 @@ const PAGE_SIZE = 48;
 const NOTHING = state.found;
 let listing = 0;
 let opening = 0;
+let isStale = false; // cases have changed since the list was made
 let queue = Promise.resolve();
 
 export const refreshStatus = async () => update({ status: await api("status") });
@@ -17,12 +18,17 @@ function page(offset, k = PAGE_SIZE) {
   return api("cases", { ...picked(), order: state.order, k, offset });
 }
 
-export async function search() {
+export async function search({ count = PAGE_SIZE } = {}) {
   const turn = ++listing;
   const isEmpty = !state.status[state.of === "index" ? "indexed" : state.of];
-  const found = isEmpty ? NOTHING : await page(0).catch((error) => notify(error.message));
-  if (turn === listing) update({ found: found ?? NOTHING, loaded: PAGE_SIZE });
+  const asked = Array.from({ length: isEmpty ? 0 : count / PAGE_SIZE }, (_, at) => page(at * PAGE_SIZE));
+  const pages = await Promise.all(asked).catch((error) => notify(error.message) ?? []);
+  if (turn !== listing) return;
+  isStale = false;
+  update({ found: { ...(pages[0] ?? NOTHING), hits: pages.flatMap(({ hits }) => hits) }, loaded: count });
 }
+
+const searchAgain = () => search({ count: state.loaded });
 
 export async function loadMore() {
   const [turn, offset] = [listing, state.loaded];
@@ -36,7 +42,7 @@ export async function loadMore() {
 export async function openCase() {
   const [turn, key] = [++opening, state.open];
   update({ shown: null, similar: [], slice: null, heat: null, revealed: false, failed: false });
-  if (!key) return;
+  if (!key) return isStale && searchAgain();
   await queue;
   const shown = await api(`images/${key}`).catch((error) => notify(error.message));
   if (turn !== opening) return;
@@ -59,7 +65,8 @@ export async function step(by) {
 async function refresh(keys) {
   await refreshStatus();
   const key = state.open;
-  if (!key) return search();
+  if (!key) return searchAgain();
+  isStale = true;
   const shown = await api(`images/${key}`).catch(() => null);
   if (!shown) return go({ open: "" }, true);
   const edited = keys.length === 1 && keys[0] !== key ? [await api(`images/${keys[0]}`)] : [];
@@ -67,6 +74,7 @@ async function refresh(keys) {
   const { facets, labels } = state.of === "corrections" || !state.found.total ? state.found : await page(0, 1);
   update({ found: { ...state.found, facets, labels, hits: state.found.hits.map((hit) => fresh.get(hit.key) ?? hit) } });
   if (key === state.open) update({ shown });
+  if (!state.open) await searchAgain();
 }
 
 // Changes go to the server one at a time, in the order in which they were made. Resolves to whether it was kept.

@@ -54,7 +54,7 @@ function followAddress() {
 
 const [concepts, values] = await Promise.all([api("concepts"), api("attributes"), refreshStatus()]);
 update({ names: new Map(concepts.map(({ cui, name }) => [cui, name])), values, quiz: byId("quiz").checked });
-watch(["of", "q", "where", "order"], search);
+watch(["of", "q", "where", "order"], () => search());
 watch(["of"], () => update({ selection: new Set() }));
 watch(["open"], openCase);
 addEventListener("popstate", followAddress);

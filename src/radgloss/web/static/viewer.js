@@ -22,6 +22,7 @@ function showPicture({ open, slice, heat }) {
   byId("frame").dataset.key = open;
   if (!open) return;
   const picture = (wanted = element("img", { id: "picture", src: source, alt: heat ? `Heat map for ${heat.name}` : "The open case" }));
+  if (heat) byId("legend").textContent = `Drawing the heat map for ${heat.name}…`;
   picture.onload = () => {
     if (picture !== wanted || open !== state.open) return;
     byId("frame").replaceChildren(picture);
