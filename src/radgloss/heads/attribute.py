@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 LEAST_MEASURED = 5  # held-out examples of a value, for it to be stated
 MEASURED_ON = "Measured on the valid and test images together. Thresholds were set on valid, so these flatter a little."
 _NARROWER_SHARE = 0.7  # of its family's probability, for a value such as face to be stated in place of head
+_SURE_ENOUGH_TO_DISPUTE = 0.9
 _SMOOTHING = 0.03
 _SHORT_LIST = 9  # values; a longer list, such as the organs, would otherwise drown the other heads
 _THRESHOLDS = (np.arange(50, 100) / 100).tolist()
@@ -139,7 +140,8 @@ class AttributeHead(Head):
 
     def _with_header(self, description: Description, scores: np.ndarray, allowed: np.ndarray) -> Attribute:
         name, header = self.attribute, header_of(description)
-        report_conflict(description, name, (seen := self._chosen(scores, allowed)).value)
+        if (seen := self._chosen(scores, allowed)).score >= _SURE_ENOUGH_TO_DISPUTE:
+            report_conflict(description, name, seen.value)
         if stated := stated_value(header, name):
             return Attribute(stated, 1.0, "header", value_of(name, stated).cui)
         if (together := weighed(scores, self.labels, name, header)) is scores:
