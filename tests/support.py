@@ -23,8 +23,9 @@ from radgloss.ontology.concepts import CT, MRI
 
 PYDICOM_FILES = Path(pydicom.data.__file__).parent / "test_files"
 REAL_CT, REAL_MR, REAL_US = (
-    PYDICOM_FILES / name for name in ("CT_small.dcm", "examples_overlay.dcm", "examples_palette.dcm")
+    PYDICOM_FILES / name for name in ("CT_small.dcm", "examples_overlay.dcm", "examples_rgb_color.dcm")
 )
+PALETTE_US = PYDICOM_FILES / "examples_palette.dcm"  # a probe in air: only its header shows that it is a scan
 SPOT = "C0000001"
 TINY_VIT = {"name": "timm/test_vit", "size": 32, "pretrained": False, "options": {"patch_size": 8, "depth": 2}}
 TINY_FAST = {

@@ -12,6 +12,7 @@ from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
 from support import (
+    PYDICOM_FILES,
     REAL_CT,
     REAL_MR,
     REAL_US,
@@ -146,7 +147,7 @@ def test_several_frames_of_a_clip_are_read(tmp_path, name, codec):
 
 
 def test_empty_first_frames_do_not_decide(starter):
-    pixels = cv2.cvtColor(read_image(REAL_US).pixels, cv2.COLOR_RGB2GRAY)
+    pixels = cv2.cvtColor(read_image(PYDICOM_FILES / "examples_ybr_color.dcm").pixels, cv2.COLOR_RGB2GRAY)
     [clip], [still] = map(starter.describe, (scan(np.stack([0 * pixels] * 12 + [pixels] * 8)), pixels))
     assert clip.in_domain and clip.values_of("modality") == still.values_of("modality") == ["US"]
 

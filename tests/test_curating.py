@@ -9,7 +9,7 @@ import zipfile
 import pydicom
 import pytest
 from fhir.resources.R4B.bundle import Bundle
-from support import MRI, REAL_CT, REAL_MR, REAL_US, encoded, run
+from support import MRI, PALETTE_US, REAL_CT, REAL_MR, encoded, run
 
 import radgloss
 from radgloss.cases.reader import read_image
@@ -27,9 +27,9 @@ def archive(tmp_path):
     for number in range(3):
         dataset.ImagePositionPatient[2] += 1
         dataset.save_as(root / f"train/liver/{number}.dcm")
-    shutil.copy(REAL_US, root / "train/a/us.dcm")
+    shutil.copy(PALETTE_US, root / "train/a/us.dcm")
     with zipfile.ZipFile(root / "test/more.zip", "w") as packed:
-        packed.write(REAL_US, "us.dcm")
+        packed.write(PALETTE_US, "us.dcm")
     pixels = read_image(REAL_MR).pixels[:, ::-1].copy()
     files = {"test/blank.png": encoded(0 * pixels), "test/cut.png": b"\x89PNG", "train/figure.png": encoded(pixels)}
     for name, content in (files | {"test/copy.jpg": encoded(pixels, "JPEG", quality=30)}).items():
@@ -90,9 +90,9 @@ def test_a_mistyped_filter_is_an_error(index, where):
 
 @pytest.mark.parametrize("options", [[], ["--series"]])
 def test_audit(archive, tmp_path, options):
-    dataset = pydicom.dcmread(REAL_US)
+    dataset = pydicom.dcmread(PALETTE_US)
     dataset.Modality, dataset.PatientID = "CT", pydicom.dcmread(REAL_MR).PatientID
-    dataset.PixelData = pydicom.dcmread(REAL_US).pixel_array[:, ::-1].tobytes()
+    dataset.PixelData = pydicom.dcmread(PALETTE_US).pixel_array[:, ::-1].tobytes()
     dataset.save_as(archive / "test/<b>.dcm")
     run("index", archive, "--out", tmp_path / "index", *options)
     found = json.loads(run("audit", tmp_path / "index", "--json", "--report", tmp_path / "audit.html").out)

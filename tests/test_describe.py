@@ -100,7 +100,7 @@ def test_bad_files_fail_by_name_and_strays_are_only_counted(folder, tmp_path):
     rows = {row["id"]: row for row in read_jsonl(tmp_path / "out.jsonl")}
     assert result.code == 1
     assert "Passed over 2 files" in result.err
-    assert list(rows) == ["CT_small", "cut", "examples_overlay", "examples_palette", "absent"]
+    assert list(rows) == ["CT_small", "cut", "examples_overlay", REAL_US.stem, "absent"]
     assert set(rows["cut"]) == {"id", "path", "error"}
     assert "cut.jpg: the file is truncated" in rows["cut"]["error"]
     assert list(rows["CT_small"])[:5] == ["id", "path", "concepts", "caption", "in_domain"]
@@ -165,7 +165,7 @@ def test_an_interrupted_run_resumes_but_never_reuses_a_changed_file(folder, tmp_
     assert not out.exists()
     shutil.copy(REAL_MR, folder / "CT_small.dcm")
     assert run("describe", folder, "--out", out).code == 0
-    assert asked[1] == ["CT_small", "examples_palette"]
+    assert asked[1] == ["CT_small", REAL_US.stem]
     assert [row["concepts"][0]["cui"] for row in read_jsonl(out)] == [MRI, MRI, ULTRASOUND]
 
 

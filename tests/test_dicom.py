@@ -6,7 +6,7 @@ import pydicom
 import pytest
 from pydicom import uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut, convert_color_space
-from support import PYDICOM_FILES, REAL_CT, REAL_US, assert_close, dicom, dicom_bytes, item, scene
+from support import PALETTE_US, PYDICOM_FILES, REAL_CT, assert_close, dicom, dicom_bytes, item, scene
 
 from radgloss.cases.reader import read_image
 from radgloss.errors import InputError, NotAnImageError
@@ -80,8 +80,8 @@ def test_ybr_is_converted_once():
 
 
 def test_palette_colour_matches_pydicom():
-    dataset = pydicom.dcmread(REAL_US)
-    assert_close(read_image(REAL_US).pixels, apply_color_lut(dataset.pixel_array, dataset) >> 8)
+    dataset = pydicom.dcmread(PALETTE_US)
+    assert_close(read_image(PALETTE_US).pixels, apply_color_lut(dataset.pixel_array, dataset) >> 8)
 
 
 def test_an_enhanced_file_uses_the_settings_of_the_frame_shown():

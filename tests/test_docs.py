@@ -6,7 +6,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from support import REAL_CT, REAL_MR, REAL_US, run
+from support import PALETTE_US, REAL_CT, REAL_MR, run
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -19,7 +19,7 @@ def test_examples(corpus, tmp_path, monkeypatch):
     shutil.copy("corpus/test_concepts.csv", "concepts.csv")
     for folder in ("figures", "dicom-archive"):
         Path(folder).mkdir()
-        for file in (REAL_CT, REAL_US):
+        for file in (REAL_CT, PALETTE_US):
             shutil.copy(file, folder)
     with zipfile.ZipFile("archive.zip", "w") as archive:
         archive.write(REAL_CT, "zipped.dcm")

@@ -7,6 +7,7 @@ from support import MRI, REAL_MR, SPOT, phantom, run
 import radgloss
 from radgloss.cases.reader import read_image
 from radgloss.explain.shapley import shapley_values
+from radgloss.heads.concepts import ConceptHead
 
 
 def test_shapley_values_of_a_known_game():
@@ -54,7 +55,8 @@ def test_on_real_figures_hot_regions_matter_and_maps_differ(starter, data):
             np.where(np.kron(mask.reshape(9, 9), np.ones((14, 14)))[..., None], np.uint8(square.mean()), square)
             for mask in masks
         ]
-        whole, *masked = branch.read(hidden).scores[:, starter.cuis.index(concepts[-1].cui)]
+        [vote] = branch.read(list(branch.encode(hidden)["features"][:, None])).votes_of(ConceptHead)
+        whole, *masked = vote.scores[:, starter.cuis.index(concepts[-1].cui)]
         falls.append(whole - np.array(masked))
     hot, elsewhere = np.mean(falls, 0)
     assert hot > 1.5 * elsewhere > 0

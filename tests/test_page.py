@@ -222,7 +222,7 @@ def test_one_whole_pass_in_firefox(index, tmp_path):
     with serving(index, tmp_path / "kept") as address, webdriver.Firefox(options, service) as browser:
 
         def shows(selector, text=""):
-            script = "return [...document.querySelectorAll(arguments[0])].find((each) => each.innerText.includes(arguments[1]))"
+            script = "return [...document.querySelectorAll(arguments[0])].find(e => e.innerText.includes(arguments[1]))"
             return WebDriverWait(browser, 20, 0.05).until(lambda _: browser.execute_script(script, selector, text))
 
         browser.get(address)

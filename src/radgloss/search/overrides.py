@@ -138,6 +138,11 @@ def _checked(name: str, text: str, row: Row) -> str:
     return value
 
 
+def _lists(description: Description) -> dict[str, list[str]]:
+    cuis = [concept.cui for concept in description.concepts]
+    return {name: description.values_of(name) for name in LISTED_ATTRIBUTES} | {"concepts": cuis}
+
+
 class Edit(BaseModel):
     """A change to one case or many. What it does not mention stays as it is."""
 
@@ -155,10 +160,7 @@ class Edit(BaseModel):
         """`row` is the case as it is shown, with any correction."""
         old = before or Correction()
         old = Correction(marks=old.marks) if self.withdraw else old
-        shown = Description.from_row(row)
-        lists = {name: shown.values_of(name) for name in LISTED_ATTRIBUTES} | {
-            "concepts": [each.cui for each in shown.concepts]
-        }
+        lists = _lists(shown := Description.from_row(row))
         said = dict(old.attributes) | ({} if old.cuis is None else {"concepts": old.cuis})
         if self.accept:
             stated = {name: shown.values_of(name) for name in shown.attributes if name in ONTOLOGY}
@@ -167,6 +169,9 @@ class Edit(BaseModel):
             said[name] = [_checked(name, each, row) for each in (text or "").split(";") if each.strip()]
             if len(said[name]) > 1 and name in ONTOLOGY and not kind_of(name).several:
                 raise UsageError(f"{name} takes one value")
+        if self.values:  # what the new values rule out is not carried into a list of the user's
+            now = Correction(attributes={name: said[name] for name in self.values})
+            lists = _lists(Description.from_row(corrected(row, now, Header())))
         for name in (*self.add, *self.remove):
             if name not in lists:
                 raise UsageError(f"only {', '.join(lists)} can be added to and removed from, not {name[:80]!r}")
