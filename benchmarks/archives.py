@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+from contextlib import closing
 
 import cv2
 import nibabel
@@ -17,6 +18,8 @@ from benchmarks.timing import Result, call, command
 from radgloss.cases.series import CaseFiles
 from radgloss.cases.sources import file_source
 from radgloss.search.files import stamp
+from radgloss.search.store import Records
+from radgloss.search.summary import store_summary
 from radgloss.web.api import create_app
 
 SERIES, SLICES, VOLUMES, CASES = 24, 150, 4, 100_000
@@ -92,6 +95,9 @@ def _large_index(workspace):
             records.execute("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?)", (number, *values, vector))
             copied = "INSERT INTO encodings SELECT ?, model, '', header, NULL FROM encodings WHERE number = ?"
             records.execute(copied, (number, original + 1))
+    with closing(Records(out, writable=True)) as records:
+        store_summary(records)
+        records.commit()
     return out
 
 

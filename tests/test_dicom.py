@@ -8,7 +8,11 @@ from pydicom import uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut, convert_color_space
 from support import PALETTE_US, PYDICOM_FILES, REAL_CT, assert_close, dicom, dicom_bytes, item, scene
 
+from radgloss.cases.dicom.placing import KEYWORDS
+from radgloss.cases.dicom.tags import text_of
 from radgloss.cases.reader import read_image
+from radgloss.cases.series import dicom_tags
+from radgloss.cases.sources import file_source
 from radgloss.errors import InputError, NotAnImageError
 
 GREY = scene()
@@ -163,3 +167,12 @@ def test_whatever_pydicom_can_decode_is_read(file):
         assert file.name in str(error)
     else:
         assert pixels.shape[:2] == (shape or (dataset.Rows, dataset.Columns))
+
+
+def test_the_quick_reading_of_a_few_tags_equals_pydicom_s():
+    compared = 0
+    for file in sorted(PYDICOM_FILES.glob("*.dcm")):
+        if (quick := dicom_tags(file_source(str(file)), KEYWORDS)) is not None:
+            whole, compared = pydicom.dcmread(file, force=True, stop_before_pixels=True), compared + 1
+            assert [text_of(quick, each) for each in KEYWORDS] == [text_of(whole, each) for each in KEYWORDS], file.name
+    assert compared > 70

@@ -149,3 +149,13 @@ def test_real_files_beside_their_expected_pictures(data):
             ).mean()
             < 3
         )
+
+
+def test_a_large_film_is_read_smaller_and_looks_the_same():
+    shutter = {"ShutterShape": "CIRCULAR", "CenterOfCircularShutter": [1000, 700], "RadiusOfCircularShutter": 650}
+    film = dicom_bytes(
+        dicom(scene(0, 2000, 1400).astype(np.uint16) * 16, WindowCenter=2000, WindowWidth=3000, **shutter)
+    )
+    small, whole = read_image(film), read_image(film, None)
+    assert (small.pixels.shape, small.stored_size, whole.pixels.shape) == ((1000, 700), (1400, 2000), (2000, 1400))
+    assert_close(small.pixels, whole.pixels[::2, ::2], 0)

@@ -1,5 +1,6 @@
 """The figures that are embedded in a PDF."""
 
+import atexit
 import io
 import threading
 from collections.abc import Callable
@@ -18,6 +19,8 @@ _PDFIUM = threading.Lock()  # it allows one thread at a time
 def _document(open_file: Callable[[], IO[bytes]], _version: object) -> Any:
     import pypdfium2
 
+    atexit.unregister(_document.cache_clear)
+    atexit.register(_document.cache_clear)  # before PDFium's own handler, which complains of open documents
     try:
         return pypdfium2.PdfDocument(open_file(), autoclose=True)
     except pypdfium2.PdfiumError as error:

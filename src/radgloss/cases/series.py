@@ -46,16 +46,16 @@ def _file_stamp(source: Source) -> object:
     return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def dicom_tags(source: Source, keywords: Sequence[str]) -> Any:
-    """Those tags of a DICOM file, as a data set. None for another file, or one that the reader will report."""
+def dicom_tags(source: Source, keywords: Sequence[str] = ()) -> Any:
+    """A data set, or only some values by keyword. None for another file, or one that the reader will report."""
     try:
         with source.open() as file:
             if not dicom.FORMAT.recognises(file.read(HEAD_BYTES)):
                 return None
-            from radgloss.cases.dicom.pixels import read_tags
+            from radgloss.cases.dicom.reading import read_header_tags, read_values
 
             file.seek(0)
-            return read_tags(file, keywords)
+            return read_values(file, keywords) if keywords else read_header_tags(file)
     except Exception:
         return None
 

@@ -74,9 +74,9 @@ def audit(index: Index | PathLike) -> dict[str, Any]:
         RadglossError: The folder is not an index, or needs updating first.
     """
     opened = index if isinstance(index, Index) else Index(index)
-    entries = opened.entries()
+    alike, entries = duplicate_groups(opened.records), opened.entries()  # in this order, to keep memory low
     by_number = {entry.row["number"]: entry for entry in entries}
-    groups = ([by_number[number] for number in own if number in by_number] for own in duplicate_groups(opened.records))
+    groups = ([by_number[number] for number in own if number in by_number] for own in alike)
     duplicates, counts = [own for own in groups if len(own) > 1], {}
     for name in CHARTED:
         attributes = (entry.row["attributes"].get(name) for entry in entries)

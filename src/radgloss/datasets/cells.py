@@ -53,7 +53,8 @@ def _sheet_as_text(data: bytes, path: Path) -> str:
         with zipfile.ZipFile(io.BytesIO(data)) as parts:
             check_expansion(len(data), sum(part.file_size for part in parts.infolist()), MAX_TABLE_BYTES)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        sheets = {name: rows for name in book.sheet_names if (rows := book.get_sheet_by_name(name).to_python(False))}
+        named = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+        sheets = {sheet.name: rows for sheet in named if (rows := sheet.to_python(False))}
     except (CalamineError, zipfile.BadZipFile, InputError) as error:
         raise InputError(f"{path}: not a readable workbook ({error})") from None
     if len(sheets) > 1:

@@ -18,7 +18,7 @@ from radgloss.storage.cache import cache_folder, checksum
 from radgloss.storage.files import atomic_file, text_digest
 from radgloss.threads import CORES, WORKERS
 
-_WORTH_CACHING_BYTES = 8 * 1024**2
+_WORTH_CACHING_BYTES = 1024**2
 
 
 class Graph(Protocol):

@@ -122,7 +122,7 @@ def fit(captions: Sequence[str], concepts: Sequence[Sequence[str]], names: Mappi
     scores = best_by_concept(mentions, judge(weights, mentions), len(cuis))
 
     terms, idf, matrix = _term_matrix(words)
-    linear, common = LogisticRegression(C=20, solver="liblinear", dual=True, random_state=0), truth[:, :_COMMON]
+    linear, common = LogisticRegression(alpha=0.05, solver="newton-cg"), truth[:, :_COMMON]
     logits = np.column_stack(
         [cross_val_predict(linear, matrix, each, cv=_FOLDS, method="decision_function") for each in common.T]
     )

@@ -24,6 +24,7 @@ from radgloss.progress import log, track
 from radgloss.schema import IDENTIFIERS, Description
 from radgloss.search.files import REFERENCES, same_picture, stamp, was_deleted
 from radgloss.search.store import FILES, INDEX_FORMAT, MANIFEST, RECORDS, VECTORS, Item, Manifest, Records
+from radgloss.search.summary import store_summary
 from radgloss.search.terms import predicted_terms, reference_terms
 from radgloss.storage.files import PathLike, replacing_folder, text_digest, workspace
 from radgloss.storage.remote import is_url
@@ -250,6 +251,7 @@ def build_index(
                 (out / VECTORS).copy(folder / VECTORS)
             else:
                 write_vectors(records, vectors, folder)
+                store_summary(records)
             records.commit()
         INDEX_FORMAT.write(folder, settings.model_copy(update={"images": size}))
     return changes

@@ -1,7 +1,6 @@
 """An index's rows in memory, as corrections and labels have changed them, for filtering and counting."""
 
 import json
-import os
 import threading
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -15,6 +14,7 @@ from radgloss.schema import Description, Header
 from radgloss.search.labels import Label
 from radgloss.search.overrides import Row, corrected
 from radgloss.search.store import AMONG, Records
+from radgloss.search.summary import Summary, read_summary, sureness_of
 from radgloss.search.terms import predicted_terms, reference_terms
 from radgloss.search.where import UNSURE, Postings, alternatives, postings_of
 
@@ -27,17 +27,6 @@ class _Overlay(NamedTuple):
     rows: dict[int, Row]  # those that are overridden
     terms: dict[int, dict[str, float]]
     labels: dict[str, Label]
-
-
-class _Stored(NamedTuple):
-    postings: Postings
-    sureness: np.ndarray  # by item number; NaN where there is no item
-    names: list[tuple[int, str]]  # each item's id and path, less what all paths share
-
-
-def _sureness(row: Row) -> float:
-    """That of its least sure attribute. One that the user has given is sure."""
-    return min((each["score"] for each in row.get("attributes", {}).values()), default=1.0)
 
 
 class Catalogue:
@@ -97,18 +86,8 @@ class Catalogue:
         return row
 
     @cached_property
-    def _stored(self) -> _Stored:
-        sureness, names = np.full(self.size, np.nan, np.float32), []
-
-        def rows() -> Iterable[tuple[int, Row]]:
-            for number, path, _, row in self._records.each_item():
-                sureness[number] = _sureness(row)
-                names.append((number, row["id"], path))
-                yield number, row
-
-        postings = postings_of(rows())
-        root = len(os.path.dirname(os.path.commonprefix([path for _, _, path in names])))  # noqa: RUF071
-        return _Stored(postings, sureness, [(number, f"{id_}\0{path[root:]}".lower()) for number, id_, path in names])
+    def _stored(self) -> Summary:
+        return read_summary(self._records)
 
     @property
     def postings(self) -> Postings:
@@ -136,7 +115,7 @@ class Catalogue:
     @property
     def sureness(self) -> np.ndarray:
         sureness, rows = self._stored.sureness.copy(), self.overlay.rows
-        sureness[list(rows)] = list(map(_sureness, rows.values()))
+        sureness[list(rows)] = list(map(sureness_of, rows.values()))
         return sureness
 
     def passing(self, where: Sequence[str]) -> np.ndarray:

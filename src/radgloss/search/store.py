@@ -27,7 +27,7 @@ class Manifest(Settings):
     identifiers: bool = False
 
 
-# Version 2 adds the tables of encodings, members and failures, which the first update fills.
+# Version 2 adds the tables of encodings, members, failures and the summary, which the first update fills.
 INDEX_FORMAT = StoredFormat("index", "index.json", Manifest, [lambda values: values])
 FILES = RECORDS, VECTORS, MANIFEST = "records.sqlite", "vectors.faiss", INDEX_FORMAT.file
 _SCHEMA = """
@@ -39,6 +39,7 @@ CREATE TABLE IF NOT EXISTS encodings (
 CREATE INDEX IF NOT EXISTS by_digest ON encodings (digest);
 CREATE TABLE IF NOT EXISTS members (number INTEGER PRIMARY KEY, labels TEXT);
 CREATE TABLE IF NOT EXISTS failures (path BLOB PRIMARY KEY, error TEXT);
+CREATE TABLE IF NOT EXISTS summary (release TEXT, lists TEXT, arrays BLOB);
 CREATE TEMP TABLE new_terms (term, number, weight);
 """
 AMONG = "number IN (SELECT value FROM json_each(?))"
@@ -126,26 +127,26 @@ class Records:
 
     def numbers_of(self, digests: Iterable[str]) -> list[tuple[int, str]]:
         having = "SELECT number, digest FROM encodings WHERE digest IN (SELECT value FROM json_each(?))"
-        return self._since_version_2(having, json.dumps(list(digests)))
+        return self.since_version_2(having, json.dumps(list(digests)))
 
     def headers(self, condition: str = "1", *values: object) -> dict[int, Header]:
-        found = self._since_version_2(f"SELECT number, header FROM encodings WHERE {condition}", *values)
+        found = self.since_version_2(f"SELECT number, header FROM encodings WHERE {condition}", *values)
         return {number: _header(json.loads(header)[2]) for number, header in found}
 
     def members(self, number: int) -> list[str]:
         """The files of a series, in order."""
-        found = self._since_version_2("SELECT labels FROM members WHERE number = ?", number)
+        found = self.since_version_2("SELECT labels FROM members WHERE number = ?", number)
         return json.loads(found[0][0]) if found else []
 
     def failures(self) -> dict[str, str]:
-        found = self._since_version_2("SELECT path, error FROM failures ORDER BY path")
+        found = self.since_version_2("SELECT path, error FROM failures ORDER BY path")
         return {os.fsdecode(path): json.loads(error) for path, error in found}
 
     @cached_property
     def is_version_1(self) -> bool:
         return not self.query("SELECT 1 FROM sqlite_master WHERE name = 'encodings'")
 
-    def _since_version_2(self, sql: str, *values: object) -> list[Any]:
+    def since_version_2(self, sql: str, *values: object) -> list[Any]:
         return [] if self.is_version_1 else self.query(sql, *values)
 
     def signature(self, number: int) -> np.ndarray:

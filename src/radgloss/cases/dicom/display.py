@@ -93,6 +93,7 @@ def _coloured(dataset: Dataset, stored: np.ndarray, frame: int) -> np.ndarray:
     return np.where((stored >= palette[1])[..., None], colours, grey[..., None])
 
 
-def displayed_pixels(dataset: Dataset, stored: np.ndarray, frame: int) -> np.ndarray:
-    pixels = behind_shutters(_coloured(dataset, stored, frame), dataset, frame)
-    return with_square_pixels(pixels, pixel_aspect(dataset, frame))
+def displayed_pixels(dataset: Dataset, stored: np.ndarray, frame: int, step: int = 1) -> np.ndarray:
+    """Of every `step`-th row and column."""
+    pixels = _coloured(dataset, np.ascontiguousarray(stored[::step, ::step]), frame)
+    return with_square_pixels(behind_shutters(pixels, dataset, frame, step), pixel_aspect(dataset, frame))

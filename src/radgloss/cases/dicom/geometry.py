@@ -42,11 +42,11 @@ def _opening(shape: str, dataset: Dataset, shutter: Dataset, aspect: float) -> n
     return None
 
 
-def behind_shutters(pixels: np.ndarray, dataset: Dataset, frame: int) -> np.ndarray:
+def behind_shutters(pixels: np.ndarray, dataset: Dataset, frame: int, step: int) -> np.ndarray:
     shutter = frame_settings(dataset, frame, "FrameDisplayShutterSequence")
     for shape in values_of(shutter, "ShutterShape"):
         opening = _opening(shape, dataset, shutter, pixel_aspect(dataset, frame))
         if opening is not None and opening.any():  # one that hides everything is a stale tag
             pixels = pixels.copy()
-            pixels[~opening] = int(first_number(shutter, "ShutterPresentationValue") or 0) >> 8 & 255
+            pixels[~opening[::step, ::step]] = int(first_number(shutter, "ShutterPresentationValue") or 0) >> 8 & 255
     return pixels

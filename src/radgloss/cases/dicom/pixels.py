@@ -2,8 +2,6 @@
 
 import copy
 import io
-import zlib
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import IO
@@ -12,47 +10,23 @@ import numpy as np
 import pydicom
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
-from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.pixels.utils import get_expected_length
-from pydicom.tag import Tag
 
 from radgloss.cases.dicom.decoding import decode_frame, video_stream
 from radgloss.cases.dicom.display import displayed_pixels
 from radgloss.cases.dicom.header import frame_position, read_header, read_identifiers
 from radgloss.cases.dicom.mosaic import mosaic_tiles
+from radgloss.cases.dicom.reading import read_header_tags
 from radgloss.cases.dicom.tags import first_number
 from radgloss.cases.formats.base import Request
 from radgloss.cases.formats.video import read_clip
-from radgloss.cases.limits import check_expansion, check_size
+from radgloss.cases.limits import check_size
 from radgloss.errors import InputError, NotAnImageError
 from radgloss.schema import Picture
 
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _PER_FRAME = "PerFrameFunctionalGroupsSequence"
-_MEGABYTE = 1024**2
-
-
-def _check_deflated_size(file: IO[bytes]) -> None:
-    """pydicom inflates a deflated file whole, so measure it first."""
-    read_preamble(file, force=True)  # type: ignore[arg-type]
-    meta = read_dataset(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2)  # type: ignore[arg-type]
-    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
-        packed = file.read()
-        inflater, pending, unpacked = zlib.decompressobj(-zlib.MAX_WBITS), packed, 0
-        while pending and not inflater.eof:
-            unpacked += len(inflater.decompress(pending, 16 * _MEGABYTE))
-            pending = inflater.unconsumed_tail
-            check_expansion(len(packed), unpacked)
-    file.seek(0)
-
-
-def read_tags(file: IO[bytes], keywords: Sequence[str] = ()) -> Dataset:
-    """All before the pixels, or only those named."""
-    _check_deflated_size(file)
-    if not keywords:
-        return pydicom.dcmread(file, force=True, stop_before_pixels=True)
-    last = int(max(tags := list(map(Tag, keywords))))
-    return read_partial(file, lambda tag, _vr, _length: int(tag) > last, force=True, specific_tags=tags)  # type: ignore[arg-type]
+_LEAST_SKIPPED_TO = 640  # skipping pixels keeps their noise, so later resizing must still average many
 
 
 def _with_transfer_syntax(dataset: Dataset) -> Dataset:
@@ -97,9 +71,14 @@ def _pictures(source: Dataset | IO[bytes], header: Dataset, frames: int, request
             raise InputError(f"the clip is truncated: it has {clip[0].frames} of its {frames} frames")
         return [replace(each, header=stated, identifiers=identifiers) for each in clip]
 
+    size = int(header.Columns), int(header.Rows)
+    may_skip = request.least_side and "mosaic" not in stated.flags
+    step = max(1, min(size) // max(request.least_side or 0, _LEAST_SKIPPED_TO)) if may_skip else 1
+
     def picture(place: int) -> Picture:
-        pixels = displayed_pixels(header, decode_frame(source, header, frame := order[place]), frame)
-        whole = Picture(np.ascontiguousarray(pixels), stated, frame + 1, frames, identifiers=identifiers)
+        pixels = displayed_pixels(header, decode_frame(source, header, frame := order[place]), frame, step)
+        stored_size = size if step > 1 else None
+        whole = Picture(np.ascontiguousarray(pixels), stated, frame + 1, frames, stored_size, identifiers=identifiers)
         return replace(whole, slice=place + 1, slices=frames) if length else whole
 
     pictures = list(map(picture, request.places(frames, length)))
@@ -129,7 +108,7 @@ def _fill_missing_pixels(dataset: Dataset) -> None:
 
 
 def read_dicom(file: IO[bytes], request: Request) -> list[Picture]:
-    header, allow_truncated = read_tags(file), request.allow_truncated
+    header, allow_truncated = read_header_tags(file), request.allow_truncated
     frames, syntax = _frame_count(header), header.file_meta.get("TransferSyntaxUID")
     file.seek(0)
     if syntax and syntax != uid.DeflatedExplicitVRLittleEndian and not allow_truncated:

@@ -3,9 +3,7 @@
 import math
 from typing import NamedTuple
 
-from pydicom import Dataset
-
-from radgloss.cases.dicom.tags import first_number, numbers, stated_flags, text_of
+from radgloss.cases.dicom.tags import Tags, first_number, numbers, stated_flags, text_of
 from radgloss.cases.planes import position_along
 
 KEYWORDS = (
@@ -25,7 +23,7 @@ class Placing(NamedTuple):
     is_volume: bool
 
 
-def placing_of(tags: Dataset) -> Placing | None:
+def placing_of(tags: Tags) -> Placing | None:
     """None for a case of its own: a localiser, a screen, a film, a clip, or an object without pixels."""
     flags, modality, frames = stated_flags(tags), text_of(tags, "Modality"), first_number(tags, "NumberOfFrames") or 1
     if "Rows" not in tags or {"localiser", "screen"} & set(flags) or modality in _PROJECTIONS:

@@ -6,6 +6,7 @@ from typing import Any
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 
+Tags = Dataset | dict[str, Any]  # by keyword
 TEXT_PAGES = {"PATIENT_INFO", "DOSE_INFO", "DOSE REPORT", "CT_SOM5 PROT"}
 _IMAGE_TYPES = {
     "localiser": {"LOCALIZER", "SCOUT", "REF_SURVIEW"},
@@ -14,16 +15,16 @@ _IMAGE_TYPES = {
 }
 
 
-def values_of(dataset: Dataset, keyword: str) -> list[Any]:
+def values_of(dataset: Tags, keyword: str) -> list[Any]:
     value = dataset.get(keyword)
     return list(value) if isinstance(value, MultiValue | list) else [] if value is None else [value]
 
 
-def text_of(dataset: Dataset, keyword: str) -> str:
+def text_of(dataset: Tags, keyword: str) -> str:
     return " ".join(map(str, values_of(dataset, keyword))).strip()
 
 
-def numbers(dataset: Dataset, keyword: str) -> list[float]:
+def numbers(dataset: Tags, keyword: str) -> list[float]:
     """Empty for a tag that is absent, empty or not numbers."""
     try:
         found = [float(value) for value in values_of(dataset, keyword)]
@@ -32,7 +33,7 @@ def numbers(dataset: Dataset, keyword: str) -> list[float]:
     return found if all(map(math.isfinite, found)) else []
 
 
-def first_number(dataset: Dataset, keyword: str) -> float | None:
+def first_number(dataset: Tags, keyword: str) -> float | None:
     return next(iter(numbers(dataset, keyword)), None)
 
 
@@ -45,9 +46,9 @@ def frame_settings(dataset: Dataset, frame: int, macro: str) -> Dataset:
     return dataset
 
 
-def image_type(dataset: Dataset) -> set[str]:
+def image_type(dataset: Tags) -> set[str]:
     return {str(value).strip().upper() for value in values_of(dataset, "ImageType")}
 
 
-def stated_flags(dataset: Dataset) -> tuple[str, ...]:
+def stated_flags(dataset: Tags) -> tuple[str, ...]:
     return tuple(flag for flag, types in _IMAGE_TYPES.items() if types & image_type(dataset))

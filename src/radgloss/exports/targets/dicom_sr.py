@@ -26,7 +26,7 @@ _MAY_BE_EMPTY = (
 
 
 def _image_tags(entry: Entry) -> Any:
-    if not (tags := dicom_tags(source_of(entry.label), ())):
+    if not (tags := dicom_tags(source_of(entry.label))):
         raise InputError(f"{entry.label}: is not DICOM, so a report cannot refer to it")
     if missing := [keyword for keyword in _NEEDED if not tags.get(keyword)]:
         raise InputError(f"{entry.label}: has no {missing[0]}, so a report cannot refer to it")
