@@ -23,7 +23,7 @@ def _step_seconds(preset, examples, scratch):
     trainer = Trainer(task, preset.tuning.schedule, run.processes, 0)
     batches = trainer.batches(0)
     task.module.train()
-    return call(lambda: trainer.step(*next(batches), 1), repeats=baselines.STEPS)
+    return call(lambda: trainer.step(next(batches), 1), repeats=baselines.STEPS)
 
 
 def _at_full_size(root):

@@ -54,7 +54,7 @@ def test_temperature_scaling_undoes_overconfidence():
 
 
 def test_thresholds():
-    matrix = np.random.default_rng(0).random((200, 2)) < 0.6
+    matrix = np.random.default_rng(0).random((3000, 2)) < 0.6
     truth, scores = Truth(matrix, matrix.sum(1)), np.where(matrix, [0.95, 0.25], [0.55, 0.05])
     assert truth.f1(choose(scores, fit_rule("per-concept", scores, truth, CUIS[:2]), CUIS[:2])) == 1
     assert fit_rule("threshold", np.where(matrix, 0.35, 0.25), truth, CUIS[:2]).threshold == 0.3

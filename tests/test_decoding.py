@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from radgloss.captions.decoding import END, beam_search, consensus, decode, sample
+from radgloss.captions.decoding import END, beam_search, by_consensus, decode, sample
 from radgloss.captions.retrieved import CaptionStore, StoredCaptions
 from radgloss.captions.subwords import SubwordGuide, Subwords, SubwordTree
 from radgloss.models.config import Decoding
@@ -25,7 +25,7 @@ def test_a_wide_beam_finds_each_image_s_likeliest_sequence(seed):
     def likelihood(image, tokens):
         return tables[image, np.arange(len(tokens) + 1), [END, *tokens], [*tokens, END]].sum()
 
-    found = beam_search(step, np.array([[0, 0], [1, 0], [2, 0]]), None, 8, 4)
+    found = [own[0] for own in beam_search(step, np.array([[0, 0], [1, 0], [2, 0]]), None, 8, 4)]
     candidates = [list(tokens) for length in range(4) for tokens in product([1, 2], repeat=length)]
     assert found == [max(candidates, key=lambda tokens: likelihood(image, tokens)) for image in range(3)]
 
@@ -55,7 +55,7 @@ def test_samples_follow_the_probabilities():
 
 
 def test_consensus_is_the_sample_most_like_the_others():
-    assert consensus([[9, 8], [1, 2], [1, 2, 3], [2, 3], []]) == [1, 2, 3]
+    assert by_consensus([[9, 8], [1, 2], [1, 2, 3], [2, 3], []])[0] == 2
 
 
 @given(st.lists(st.sampled_from([1, 2, 3]), min_size=1, max_size=5), st.integers(0, 1000))

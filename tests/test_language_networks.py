@@ -90,7 +90,7 @@ def test_beam_search_equals_generate(tmp_path, penalty):
         scores, state = captioner.step(state, torch.from_numpy(previous))
         return scores.numpy(), state
 
-    ours = beam_search(step, captioner.begin(torch.ones(12, 4).long()), None, 3, 9, penalty)
+    ours = [own[0] for own in beam_search(step, captioner.begin(torch.ones(12, 4).long()), None, 3, 9, penalty)]
     assert [[numbers[token] for token in each] for each in ours] == [each[: [*each, 2].index(2)] for each in theirs]
 
 

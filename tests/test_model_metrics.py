@@ -15,6 +15,7 @@ from nltk.translate.meteor_score import single_meteor_score
 from PIL import Image
 from safetensors.torch import save_file
 from support import run, scene, write_csv
+from tiny_networks import tiny_siglip
 from tokenizers.pre_tokenizers import ByteLevel
 
 import radgloss
@@ -214,3 +215,59 @@ def test_a_model_that_cannot_be_had_is_never_substituted(tmp_path):
     )
     assert (missing.code, missing.out) == (2, "")
     assert "no hub id" in run("evaluate", table, "--truth", table, "--metrics", "clinicalbleurt").err
+
+
+@pytest.fixture(scope="module")
+def entailing(deberta, tmp_path_factory):
+    labels, folder = {0: "neutral", 1: "ENTAILMENT", 2: "contradiction"}, tmp_path_factory.mktemp("nli")
+    hf.AutoModelForSequenceClassification.from_pretrained(deberta, id2label=labels).save_pretrained(folder)
+    hf.AutoTokenizer.from_pretrained(deberta).save_pretrained(folder)
+    return str(folder)
+
+
+def test_alignscore_takes_each_sentence_s_best_chunk(entailing, tmp_path):
+    classify, chunks = (
+        hf.pipeline("text-classification", entailing, top_k=None),
+        ["A " * 180 + "cyst.", "B " * 180 + "rib."],
+    )
+    claims = ["CT as in Fig. 2 shows it.", "No mass."]
+
+    def support(chunk, claim):
+        return next(
+            each["score"] for each in classify({"text": chunk, "text_pair": claim}) if each["label"] == "ENTAILMENT"
+        )
+
+    [found] = score(
+        tmp_path, ["alignscore"], [" ".join(claims), ""], [" ".join(chunks)] * 2, models={"alignscore": entailing}
+    )
+    expected = np.mean([max(support(chunk, claim) for chunk in chunks) for claim in claims])
+    assert found.per_image.tolist() == pytest.approx([expected, 0], abs=1e-4)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_alignscore_reads_its_own_kind_of_checkpoint(deberta, tmp_path, in_bfloat16, exact):
+    tokenizer, head = hf.AutoTokenizer.from_pretrained(deberta), torch.nn.Linear(32, 3)
+    network = hf.RobertaModel(hf.RobertaConfig(vocab_size=len(tokenizer), pad_token_id=0, **SHAPE)).eval()
+    tokenizer.save_pretrained(tmp_path)
+    network.config.save_pretrained(tmp_path)
+    state = torch.nn.ModuleDict({"base_model": network, "tri_layer": head}).state_dict()
+    torch.save({"state_dict": state}, file := tmp_path / "a.ckpt")
+    [found] = score(tmp_path, ["alignscore"], ["CT."], ["MRI."], models={"alignscore": str(file)}, exact=exact)
+    pooled = network(tokenizer("MRI.", "CT.", return_tensors="pt").input_ids).pooler_output
+    assert found.value == pytest.approx(head(pooled).softmax(1)[0, 0].item(), abs=1e-5 if exact else 0.01)
+
+
+def test_the_ranking_is_a_mean_of_means_and_stand_ins_are_labelled(deberta, entailing, tmp_path):
+    for number in range(4):
+        Image.fromarray(scene(number)).save(tmp_path / f"i{number}.png")
+    models = {"bertscore": deberta, "alignscore": entailing, "similarity": tiny_siglip(tmp_path / "siglip")}
+    names = ["overall_2025", "bertscore", "rouge1", "similarity", "umls_f1", "alignscore"]
+    overall, *parts = (each.value for each in score(tmp_path, names, models=models, layer=2))
+    assert overall == pytest.approx((np.mean(parts[:3]) + np.mean(parts[3:])) / 2)
+    command = "evaluate", tmp_path / "run.csv", "--truth", tmp_path / "truth.csv", "--metrics=overall_2025", "--layer=2"
+    assert "name a stand-in" in run(*command).err
+    files = "--per-image", tmp_path / "each.csv", "--report", tmp_path / "page.html"
+    shown = run(*command, *files, *(f"--metric-model={metric}={name}" for metric, name in models.items())).out
+    for text in (shown, (tmp_path / "page.html").read_text()):
+        assert "overall_2025 (unofficial)" in text and "rouge1 (unofficial)" not in text
+    assert "overall_2025" in (tmp_path / "each.csv").read_text().splitlines()[1]

@@ -1,6 +1,6 @@
 """Every preset is trained, exported, reloaded, run and explained, on a tiny network of its own architecture.
 
-Those with a language model are in test_language.py.
+Those with a language model are in test_language.py and test_vision_language.py, and `best` in test_folds.py.
 """
 
 import json
@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from support import TINY_VIT, phantom, run
-from tiny_networks import tiny_transformers_vit
+from tiny_networks import tiny_siglip, tiny_transformers_vit
 
 import radgloss
 from radgloss.curation.teaching import teach
@@ -21,6 +21,7 @@ from radgloss.inference.model import Model
 from radgloss.training.presets import parse_changes, preset_names, resolve_preset
 
 PICTURES = [phantom(number)[0] for number in range(200, 204)]
+TESTED_ELSEWHERE = ("vd-", "vlm", "best", "dinov2-base", "convnext")
 
 
 def tiny_open_clip(folder):
@@ -41,16 +42,20 @@ def tiny_encoder(name, folder):
         return random | {"name": "timm/test_efficientnet"}
     if "swin" in name:
         return random | {"options": {"depths": [2, 1], "num_heads": [1, 2], "embed_dim": 16, "window_size": 4}}
+    if "siglip" in name:
+        return {"name": tiny_siglip(folder), "size": 32}
     if name.startswith("open_clip/"):
         return tiny_open_clip(folder)
     return TINY_VIT if name.startswith("timm/") else tiny_transformers_vit(folder)
 
 
-@pytest.mark.parametrize("name", [name for name in preset_names() if not name.startswith("vd-")])
+@pytest.mark.parametrize("name", [name for name in preset_names() if not name.startswith(TESTED_ELSEWHERE)])
 def test_preset(name, corpus, tmp_path):
     torch.manual_seed(0)
     preset = resolve_preset(name)
     changes = {"encoder": tiny_encoder(preset.encoder.name, tmp_path / "encoder"), "schedule.epochs": 2}
+    if preset.tuning and preset.tuning.teacher:
+        changes |= {"tuning.teacher": TINY_VIT}
     if preset.tuning:
         changes |= {"tuning.schedule": {"epochs": 3, "batch_size": 8}}
     if preset.captioner:
@@ -71,7 +76,7 @@ def test_preset(name, corpus, tmp_path):
     for method in ("cam", "gradcam") if preset.torch_weights else ("cam",):
         values = radgloss.heat_map(model, PICTURES[3], model.cuis[0], method, force=True).values
         assert values.shape == (64, 64) and np.ptp(values) > 0
-    if name == "biomedclip":
+    if name in ("biomedclip", "siglip2"):
         (tmp_path / "gone").rename(tmp_path / "encoder")  # its text side is not copied into the model
         teach(model, "C0000002", "pneumothorax", [], tmp_path / "taught")
         assert radgloss.heat_map(radgloss.load(tmp_path / "taught"), PICTURES[0], "pneumothorax", force=True).score < 1

@@ -101,7 +101,7 @@ def test_neighbours_of_real_figures_share_modality_and_region(starter, data, tmp
         for split in ("train", "test")
         for row in read_table(mini / f"{split}_concepts_manual.csv").rows
     }
-    index = radgloss.Index.build(mini / "train", tmp_path / "index", starter)
+    index = radgloss.Index.build(sorted((mini / "train").iterdir())[::3], tmp_path / "index", starter)
     queries = starter.describe(mini / "test", only="concepts")
     assert (
         np.mean([manual[hit["id"]] == manual[each.id] for each in queries for hit in index.nearest(each.embedding, 5)])

@@ -99,6 +99,7 @@ def test_a_resumed_run_equals_an_unbroken_one(corpus, tmp_path, monkeypatch):
 
     monkeypatch.setattr(loop.Trainer, "_train_epoch", dies_once)
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(loop, "_SHARE_SPENT_SAVING", np.inf)
     with pytest.raises(KeyboardInterrupt):
         radgloss.train(corpus, tmp_path / "resumed", "tuned", changes)
     assert not (tmp_path / "resumed").exists()
@@ -160,7 +161,7 @@ def test_an_ensemble_is_a_model_like_any_other(trained, corpus, tmp_path, method
         "ensemble", *members, "starter", "--data", corpus, "--method", method, "--json", "--out", tmp_path / "best"
     )
     ranking = json.loads(result.out)
-    assert len(ranking) == 7 and ranking[0]["f1"] == 1 > ranking[-1]["f1"]
+    assert len(ranking) == {"union": 7, "mean": 6, "vote": 5}[method] and ranking[0]["f1"] == 1 > ranking[-1]["f1"]
     radgloss.ensemble(members, corpus, tmp_path / "both", [method], keep_all=True)
     for member in members:
         shutil.rmtree(member)

@@ -22,7 +22,7 @@ def tiny_detr(folder):
     return {"detector": str(folder), "size": 32}
 
 
-def _save_tokenizer(folder):
+def _tokenizer():
     """Too few merges for whole words, so most take several pieces."""
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -33,7 +33,7 @@ def _save_tokenizer(folder):
     )
     tokenizer.train_from_iterator([f" {phantom(number)[2]}" for number in range(4)], trainer)
     special = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>"}
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special)
 
 
 def tiny_language_model(kind, folder):
@@ -53,5 +53,55 @@ def tiny_language_model(kind, folder):
     torch.manual_seed(0)
     auto = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
     auto.from_config(config).save_pretrained(folder)
-    _save_tokenizer(folder)
+    _tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+VISION = SHAPE | {"image_size": 32, "patch_size": 8}
+_CHAT = (
+    "{% for turn in messages %}{{ turn.role }}:{% for part in turn.content %}"
+    "{{ IMAGE if part.type == 'image' else ' ' + part.text }}{% endfor %}</s>{% endfor %}"
+    "{{ 'assistant:' if add_generation_prompt }}"
+)
+
+
+def tiny_siglip(folder):
+    torch.manual_seed(0)
+    text = SHAPE | {"vocab_size": 285, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
+    transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=VISION)).save_pretrained(folder)
+    pictures = transformers.SiglipImageProcessor(size={"height": 32, "width": 32})
+    transformers.SiglipProcessor(pictures, _tokenizer()).save_pretrained(folder)
+    return str(folder)
+
+
+def tiny_vision_language(kind, folder):
+    """SmolVLM's architecture, Qwen2-VL's or BLIP's."""
+    hf, tokenizer = transformers, _tokenizer()
+    text = SHAPE | {"vocab_size": 300, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
+    text |= {"initializer_range": 0.2}
+    if kind == "idefics3":
+        side = {"longest_edge": 32}
+        pictures = hf.Idefics3ImageProcessor(do_image_splitting=False, max_image_size=side, size=side)
+        processor = hf.Idefics3Processor(pictures, tokenizer, 4, chat_template=_CHAT.replace("IMAGE", "'<image>'"))
+        text |= {"model_type": "llama", "num_key_value_heads": 1}
+        config = hf.Idefics3Config(text_config=text, vision_config=VISION, image_token_id=processor.image_token_id)
+    elif kind == "qwen2-vl":
+        marks = ["<|image_pad|>", "<|video_pad|>", "<|vision_start|>", "<|vision_end|>"]
+        tokenizer.add_tokens(marks, special_tokens=True)
+        chat = _CHAT.replace("IMAGE", "'<|vision_start|><|image_pad|><|vision_end|>'")
+        processor = hf.Qwen2VLProcessor(hf.Qwen2VLImageProcessor(), tokenizer, hf.Qwen2VLVideoProcessor(), chat)
+        text |= {"num_key_value_heads": 1, "rope_parameters": {"rope_type": "default", "mrope_section": [2, 3, 3]}}
+        ids = zip(("image", "video", "vision_start", "vision_end"), tokenizer.convert_tokens_to_ids(marks), strict=True)
+        vision = {"depth": 1, "embed_dim": 32, "hidden_size": 32, "num_heads": 2}
+        config = hf.Qwen2VLConfig(text_config=text, vision_config=vision, **{f"{n}_token_id": id_ for n, id_ in ids})
+    else:
+        ends = tokenizers.processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 2)])
+        tokenizer.backend_tokenizer.post_processor = ends
+        processor = hf.BlipProcessor(hf.BlipImageProcessor(size={"height": 32, "width": 32}), tokenizer)
+        vision = VISION | {"initializer_range": 0.2}
+        config = hf.BlipConfig(text_config=text | {"sep_token_id": 2}, vision_config=vision, initializer_range=0.2)
+    torch.manual_seed(0)
+    hf.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
     return str(folder)

@@ -7,6 +7,7 @@ from radgloss.errors import RadglossError
 from radgloss.privacy import disable_telemetry
 
 if TYPE_CHECKING:
+    from radgloss.captions.reranking import rerank
     from radgloss.curation.audit import audit
     from radgloss.curation.correcting import correct, label
     from radgloss.curation.exporting import export
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from radgloss.schema import Description
     from radgloss.search.index import Index
     from radgloss.training.ablation import ablate
-    from radgloss.training.ensembles import ensemble
+    from radgloss.training.ensembles.blending import ensemble, thresholds
     from radgloss.training.pipeline import train
 
 disable_telemetry()
@@ -40,8 +41,10 @@ __all__ = [
     "label",
     "link",
     "load",
+    "rerank",
     "save_label",
     "sort",
+    "thresholds",
     "train",
 ]
 
@@ -54,7 +57,9 @@ _HOMES = {
     "Index": "radgloss.search.index",
     "heat_map": "radgloss.explain.maps",
     "train": "radgloss.training.pipeline",
-    "ensemble": "radgloss.training.ensembles",
+    "ensemble": "radgloss.training.ensembles.blending",
+    "thresholds": "radgloss.training.ensembles.blending",
+    "rerank": "radgloss.captions.reranking",
     "ablate": "radgloss.training.ablation",
     "evaluate": "radgloss.evaluation.runs",
     "correct": "radgloss.curation.correcting",

@@ -15,7 +15,7 @@ _OPT_OUTS = (
 
 
 def disable_telemetry() -> None:
-    os.environ.update(dict.fromkeys(_OPT_OUTS, "1"), RAY_USAGE_STATS_ENABLED="0")
+    os.environ.update(dict.fromkeys(_OPT_OUTS, "1"), RAY_USAGE_STATS_ENABLED="0", MLFLOW_DISABLE_TELEMETRY="true")
 
 
 def import_without(module: str, *hidden: str) -> ModuleType:

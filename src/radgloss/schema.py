@@ -113,7 +113,9 @@ class Description:
         page: Of the PDF that holds the figure.
         box: A panel's left, top, right and bottom in its figure, in pixels.
         study_uid, series_uid, instance_uid, patient_id, files: Set only on request, for DICOM.
+        candidates: Set only on request: the best few free captions, best first.
         embedding: A unit vector, near to those of similar images.
+        probabilities: Set only on request: one for each of the model's `cuis`.
     """
 
     id: str
@@ -139,7 +141,9 @@ class Description:
     instance_uid: str | None = None
     patient_id: str | None = None
     files: list[str] | None = None
+    candidates: list[str] | None = None
     embedding: np.ndarray | None = field(default=None, repr=False, compare=False)
+    probabilities: np.ndarray | None = field(default=None, repr=False, compare=False)
     encoding: Encoding | None = field(default=None, repr=False, compare=False)
 
     @classmethod

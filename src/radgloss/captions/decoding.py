@@ -5,11 +5,12 @@ has equally many. Images never affect each other, and leave the batch when they 
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from radgloss.f1 import f1
 from radgloss.models.config import Decoding
 
 END = 0  # also the token that starts a caption
@@ -42,22 +43,29 @@ def _top(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def beam_search(
-    step: Step, state: Any, guide: Guide | None, beams: int, steps: int, length_penalty: float | None = None
-) -> list[list[int]]:
-    """The best sequence for each image.
+    step: Step,
+    state: Any,
+    guide: Guide | None,
+    beams: int,
+    steps: int,
+    length_penalty: float | None = None,
+    keep_all: bool = False,
+) -> list[list[list[int]]]:
+    """For each image, finished sequences, best first. Without `keep_all`, only the first counts.
 
     With a `length_penalty` it is the search of transformers' `generate`: a hypothesis may end only where that is among
     the best continuations, and one that runs out of steps counts too. Without, any may end at any step, and must.
     """
-    results: list[list[int]] = [[] for _ in range(len(state))]
+    results: list[list[tuple[float, list[int]]]] = [[] for _ in range(len(state))]
     finished = np.full((len(state), beams), -np.inf)  # each image's best scores, in rising order
     images, width = np.arange(len(state)), 1
     sequences, totals = np.zeros((len(state), 0), np.int64), np.zeros(len(state), np.float32)
     previous = np.full(len(state), END, np.int64)
 
     def finish(endings: np.ndarray) -> None:
-        for at in np.flatnonzero(endings.max(1) > finished[images, -1]):
-            results[images[at]] = sequences[at * width + endings[at].argmax()].tolist()
+        least = -np.inf if keep_all else finished[images, -1:]
+        for at, beam in zip(*np.nonzero(endings > least), strict=True):
+            results[images[at]].append((endings[at, beam], sequences[at * width + beam].tolist()))
         finished[images] = np.sort(np.hstack([finished[images], endings]))[:, -beams:]
 
     for length in range(1, steps + 1):
@@ -75,14 +83,15 @@ def beam_search(
             finish(np.where(rank < beams, endings, -np.inf) / length**length_penalty)
             going = np.flatnonzero(values[:, 0] / length**length_penalty > finished[images, 0])
         if not going.size:
-            return results
+            break
         parents = (going[:, None] * width + places[going] // scores.shape[1]).ravel()
         previous, totals = (places[going] % scores.shape[1]).ravel(), values[going].ravel()
         sequences, state = np.column_stack([sequences[parents], previous]), state[parents]
         images, width = images[going], beams
-    if length_penalty is not None:
-        finish(totals.reshape(-1, width) / steps**length_penalty)
-    return results
+    else:
+        if length_penalty is not None:
+            finish(totals.reshape(-1, width) / steps**length_penalty)
+    return [[tokens for _, tokens in sorted(own, key=lambda each: -each[0])] or [[]] for own in results]
 
 
 def sample(step: Step, state: Any, guide: Guide | None, draws: np.ndarray, temperature: float) -> list[list[list[int]]]:
@@ -110,19 +119,27 @@ def sample(step: Step, state: Any, guide: Guide | None, draws: np.ndarray, tempe
     return [[tokens[tokens != END].tolist() for tokens in own] for own in written]
 
 
-def consensus(samples: Sequence[list[int]]) -> list[int]:
-    """The sample whose tokens overlap most, by F1, with the others'."""
-    bags = [Counter(tokens) for tokens in samples]
-    overlaps = [sum((bag & other).total() / max(1, bag.total() + other.total()) for other in bags) for bag in bags]
-    return samples[int(np.argmax(overlaps))]
+def by_consensus(samples: Sequence[Sequence[Hashable]], weights: Sequence[float] | None = None) -> list[int]:
+    """The samples' numbers, by how much their tokens overlap, by F1, with all the others'."""
+    columns: dict[tuple[Hashable, int], int] = {}
+    uses = [[(token, use) for token, count in Counter(own).items() for use in range(count)] for own in samples]
+    listed = [[columns.setdefault(each, len(columns)) for each in own] for own in uses]
+    bags = np.zeros((len(samples), len(columns)))
+    for bag, own in zip(bags, listed, strict=True):
+        bag[own] = 1
+    overlaps = f1(bags @ bags.T, (sizes := bags.sum(1))[:, None], sizes, 0)
+    return np.argsort(-np.average(overlaps, 1, weights).round(9), stable=True).tolist()
 
 
 def decode(
-    step: Step, state: Any, guide: Guide | None, decoding: Decoding, steps: int, seeds: Sequence[int]
-) -> list[list[int]]:
-    """Each image has its own seed, so its caption does not depend on its batch."""
+    step: Step, state: Any, guide: Guide | None, decoding: Decoding, steps: int, seeds: Sequence[int], count: int = 1
+) -> list[list[list[int]]]:
+    """For each image, up to `count` sequences, best first. Each has its own seed, so its batch does not matter."""
     if decoding.method == "beam":
-        return beam_search(step, state, guide, decoding.beams, steps, None if guide else decoding.length_penalty)
-    count, temperature = (1, 0.0) if decoding.method == "greedy" else (decoding.samples, decoding.temperature)
-    draws = np.stack([np.random.default_rng(seed).random((count, steps)) for seed in seeds])
-    return [consensus(samples) for samples in sample(step, state, guide, draws, temperature)]
+        beams, penalty = (decoding.beams, None) if guide else (max(decoding.beams, count), decoding.length_penalty)
+        found = beam_search(step, state, guide, beams, steps, penalty, count > 1)
+    else:
+        width, temperature = (1, 0.0) if decoding.method == "greedy" else (decoding.samples, decoding.temperature)
+        draws = np.stack([np.random.default_rng(seed).random((width, steps)) for seed in seeds])
+        found = [[own[at] for at in by_consensus(own)] for own in sample(step, state, guide, draws, temperature)]
+    return [list(map(list, dict.fromkeys(map(tuple, own))))[:count] for own in found]

@@ -25,7 +25,7 @@ from radgloss.models.folder import ModelFolder
 from radgloss.models.options import Options
 from radgloss.ontology.concepts import DICOM_MODALITIES, modality_of
 from radgloss.ontology.words import tokens
-from radgloss.schema import Description
+from radgloss.schema import LISTED_ATTRIBUTES, Description
 
 LEXICON = "captioner/lexicon.json"
 STORED_CAPTIONS, STORED_EMBEDDINGS = "captioner/captions.json", "captioner/embeddings.npy"
@@ -51,6 +51,11 @@ class Captioner:
     @cached_property
     def _writer(self) -> Writer:
         config, engine = self.config, self._engine
+        if spec := config.vision_language:
+            require_extra("train", f"Captioning with {spec.name}", "torch", "transformers", "peft")
+            from radgloss.captions.vision_language import VisionLanguageWriter
+
+            return VisionLanguageWriter(spec, self._folder, engine.device, engine.exact)
         if config.language is None:
             return CompactWriter(CompactInputs(self._cuis, self._table, config.neighbours > 0), self._words, engine)
         network: LanguageNetwork
@@ -88,7 +93,7 @@ class Captioner:
         if options.focus and options.focus not in self._cuis:
             cause = f"does not know {options.focus}" if self._cuis else "reads no concepts, so it takes no --focus"
             raise UsageError(f"{self._folder.path}: its captioner {cause}")
-        if options.prompt is not None and self.config.language is None:
+        if options.prompt is not None and self.config.kind == "compact":
             raise UsageError(f"{self._folder.path}: its captioner is not a language model, so it takes no --prompt")
         assert self._writer  # loads it once, before the threads start
 
@@ -99,10 +104,10 @@ class Captioner:
 
     def write(
         self, descriptions: Sequence[Description], evidence: np.ndarray, inputs: DecoderInputs, options: Options
-    ) -> list[str]:
-        """One caption an image. A steered one agrees with its modality and the concepts that are shown beside it."""
+    ) -> list[list[str]]:
+        """Each image's captions, best first. A steered one agrees with its modality and its concepts."""
         config, guide, known = self.config, None, set(self._cuis)
-        if options.focus or config.decoding.steer or config.language is None:
+        if options.focus or config.decoding.steer or config.kind == "compact":
             modalities = list(map(_modality, descriptions))
             guide = EvidenceGuide(self._table, config.decoding, evidence, modalities, self._words_of(options.focus))
         shown = ([options.focus or "", *(concept.cui for concept in each.concepts)] for each in descriptions)
@@ -113,4 +118,10 @@ class Captioner:
             else [[]] * len(concepts)
         )
         decoding = config.decoding.model_copy(update={"method": options.decoding or config.decoding.method})
-        return self._writer.write(replace(inputs, concepts=concepts, similar=similar), guide, decoding)
+        stated = [
+            {name: each.values_of(name) for name in (*each.attributes, *LISTED_ATTRIBUTES)} for each in descriptions
+        ]
+        inputs = replace(inputs, concepts=concepts, similar=similar, attributes=stated)
+        return [
+            list(dict.fromkeys(own)) for own in self._writer.write(inputs, guide, decoding, options.candidates or 1)
+        ]

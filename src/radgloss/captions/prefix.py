@@ -1,12 +1,13 @@
 """What a language model reads before it writes. Training and inference both build it here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from radgloss.networks.specs import LanguageSpec
+from radgloss.ontology.attributes import attribute_order
 
 _MOST_TEXT_TOKENS = 256
 
@@ -40,8 +41,12 @@ class Tokenizer:
         return self.encode(f"the{text}")[self._lead :]
 
 
-def prompt_text(prompt: str, concepts: Sequence[str], similar: Sequence[str]) -> str:
+def prompt_text(
+    prompt: str, concepts: Sequence[str], similar: Sequence[str], attributes: Mapping[str, Sequence[str]] = {}
+) -> str:
     lines = [f"Similar: {caption}" for caption in reversed(similar)]
+    stated = (name for name in sorted(attributes, key=attribute_order) if attributes[name])
+    lines.append("; ".join(f"{name}: {', '.join(attributes[name])}" for name in stated))
     return "\n".join(filter(None, [*lines, f"Concepts: {'; '.join(concepts)}" if concepts else "", prompt]))
 
 

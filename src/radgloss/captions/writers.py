@@ -1,4 +1,4 @@
-"""The two kinds of decoder, each from its inputs to its captions."""
+"""The compact decoder and the language models, each from its inputs to its captions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,12 +28,15 @@ class DecoderInputs:
     objects: np.ndarray | None
     prompt: str | None
     seeds: Sequence[int]
+    pictures: Sequence[np.ndarray] = ()
+    attributes: Sequence[Mapping[str, Sequence[str]]] = ()
     concepts: Sequence[Sequence[str]] = ()
     similar: Sequence[Sequence[str]] = ()  # captions of the nearest training images
 
 
 class Writer(Protocol):
-    def write(self, inputs: DecoderInputs, guide: Guide | None, decoding: Decoding) -> list[str]: ...
+    def write(self, inputs: DecoderInputs, guide: Guide | None, decoding: Decoding, count: int) -> list[list[str]]:
+        """For each image, `count` captions or fewer, best first."""
 
 
 def _caption(words: Sequence[str], numbers: Sequence[int], cut_short: bool) -> str:
@@ -67,10 +70,10 @@ class CompactWriter:
         outputs = self._step_graph(state=state, previous=previous)
         return outputs["log_probabilities"], outputs["next_state"]
 
-    def write(self, inputs: DecoderInputs, guide: Guide | None, decoding: Decoding) -> list[str]:
+    def write(self, inputs: DecoderInputs, guide: Guide | None, decoding: Decoding, count: int) -> list[list[str]]:
         state = self._context_graph(embedding=inputs.embedding, concepts=self._inputs(inputs.concepts, inputs.similar))
-        sequences = decode(self._step, state["state"], guide, decoding, decoding.max_words + 1, inputs.seeds)
-        return [_caption(self._words, tokens, len(tokens) > decoding.max_words) for tokens in sequences]
+        found = decode(self._step, state["state"], guide, decoding, decoding.max_words + 1, inputs.seeds, count)
+        return [[_caption(self._words, run, len(run) > decoding.max_words) for run in own] for own in found]
 
 
 class LanguageNetwork(Protocol):
@@ -97,7 +100,7 @@ class LanguageWriter:
         text = self._tokenizer.decode([self._subwords.vocabulary[token] for token in tokens])
         return whole_sentences(text, len(tokens) == self._spec.most_tokens, self._capitals)
 
-    def write(self, inputs: DecoderInputs, guide: Guide | None, decoding: Decoding) -> list[str]:
+    def write(self, inputs: DecoderInputs, guide: Guide | None, decoding: Decoding, count: int) -> list[list[str]]:
         spec, network = self._spec, self._network
         prompt = spec.prompt if inputs.prompt is None else inputs.prompt
         texts = [
@@ -108,7 +111,10 @@ class LanguageWriter:
         for lead in range(len(self._subwords.opening) - 1):
             state = network.step(state, np.full(len(state), len(self._subwords.vocabulary) + lead))[1]
         if guide is None:
-            return list(map(self._text, decode(network.step, state, None, decoding, spec.most_tokens, inputs.seeds)))
+            found = decode(network.step, state, None, decoding, spec.most_tokens, inputs.seeds, count)
+            return [list(map(self._text, own)) for own in found]
         guide = SubwordGuide(self._tree, guide)
-        sequences = decode(self._one_sentence_step, state, guide, decoding, spec.most_tokens, inputs.seeds)
-        return [_caption(self._words, self._tree.words(run), len(run) >= spec.most_tokens) for run in sequences]
+        found = decode(self._one_sentence_step, state, guide, decoding, spec.most_tokens, inputs.seeds, count)
+        return [
+            [_caption(self._words, self._tree.words(run), len(run) >= spec.most_tokens) for run in own] for own in found
+        ]

@@ -87,6 +87,10 @@ class Source:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
         return text_digest(digest, tuple(self.panel[1])) if self.panel else digest
 
+    def short_hash(self) -> int:
+        """What a model remembers of each image that it was fitted on."""
+        return int(self.digest()[:16], 16)
+
 
 def split_label(label: str) -> tuple[str, tuple[int, Box] | None]:
     """The path, and the panel."""

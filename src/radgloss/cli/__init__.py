@@ -8,12 +8,12 @@ import sys
 import typer
 
 from radgloss import __version__
-from radgloss.cli import correcting, curating, describing, finding, preparing, scoring, training
+from radgloss.cli import blending, correcting, curating, describing, finding, preparing, scoring, training
 from radgloss.errors import RadglossError
 from radgloss.progress import log
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for commands in (describing, finding, curating, correcting, training, preparing, scoring):
+for commands in (describing, finding, curating, correcting, training, blending, preparing, scoring):
     app.add_typer(commands.app)
 
 

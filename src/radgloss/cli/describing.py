@@ -1,6 +1,7 @@
 """demo, describe, attributes and explain."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -55,6 +56,9 @@ def describe(
     panels: Panels = False,
     identifiers: Identifiers = False,
     embeddings: Annotated[bool, Option("--embeddings", help="Add each image's vector to .parquet or .jsonl.")] = False,
+    probabilities: Annotated[Path | None, Option(help="Also save every concept's, to a .npz or .csv file.")] = None,
+    candidates: Annotated[int, Option(metavar="N", help="Add the N best free captions, for rerank.")] = 0,
+    tta: Annotated[bool, Option("--tta", help="Average over three views of each picture.")] = False,
     resume: Annotated[bool, Option("--resume", help="Carry on an interrupted run. This is the default.")] = False,
     allow_truncated: Annotated[bool, Option("--allow-truncated", help="Read what there is of a cut-off file.")] = False,
     focus: Annotated[str | None, Option(metavar="CUI", help="Steer the caption toward this concept.")] = None,
@@ -69,6 +73,7 @@ def describe(
     """Say what each image is, and give its UMLS concepts and a caption."""
     from radgloss.cases.grouping import group_cases
     from radgloss.cases.sources import find_images
+    from radgloss.datasets.probabilities import check_name
     from radgloss.exports.bulk import describe_to_file
     from radgloss.exports.rows import check_format
     from radgloss.inference.model import load
@@ -76,20 +81,26 @@ def describe(
     from radgloss.storage.files import refuse_replacing_inputs
     from radgloss.storage.remote import staged_file
 
-    if not out and (embeddings or resume):
-        raise UsageError("--embeddings and --resume need --out")
+    if not out and (embeddings or resume or probabilities or candidates):
+        raise UsageError("--embeddings, --probabilities, --candidates and --resume need --out")
     found = find_images(paths)
     cases, files = group_cases(found.sources, series, panels), tuple(map(str, objects or ()))
     options = Options(only, captions, force, allow_truncated, False, focus, decoding, prompt, files, identifiers)
+    options = replace(options, probabilities=bool(probabilities), tta=tta, candidates=candidates)
+    if out and probabilities:
+        check_name(probabilities)
+        refuse_replacing_inputs(probabilities, [*paths, *files])
+        if probabilities.resolve() == Path(out).resolve():
+            raise UsageError(f"{out}: is named for both the rows and the probabilities")
     if out:
-        check_format(Path(out), len(cases), embeddings)
+        check_format(Path(out), len(cases), embeddings or candidates > 0)
         refuse_replacing_inputs(Path(out), [*paths, *files, *(source.label for source in found.sources)])
     if not cases:
         raise InputError(f"{paths[0]}: no images found ({found.passed_over:,} other files passed over)")
     loaded = load(model, device, exact, ray)
     if out:
         with staged_file(out) as file:
-            tally = describe_to_file(loaded, cases, options, file, found.passed_over, embeddings)
+            tally = describe_to_file(loaded, cases, options, file, found.passed_over, embeddings, probabilities)
     else:
         tally = _show(
             loaded.describe_cases(cases, options, found.passed_over), max(len(case.source.id) for case in cases)

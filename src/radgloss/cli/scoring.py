@@ -1,4 +1,4 @@
-"""evaluate and submit."""
+"""evaluate, rerank and submit."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option, Typer
 
 from radgloss.cli.options import AsJson, Columns, Device, MetricModels, metric_models, metric_names
+from radgloss.errors import UsageError
 from radgloss.progress import log
 
 app = Typer()
@@ -22,7 +23,7 @@ def evaluate(
     report: Annotated[Path | None, Option(help="Also write an .html page.")] = None,
     details: Annotated[bool, Option("--details", help="Also print scores by modality, length and concept.")] = False,
     per_image: Annotated[Path | None, Option(help="Also write each image's scores to a CSV.")] = None,
-    images: Annotated[Path | None, Option(help="For CLIPScore and the report. Default: beside the truth.")] = None,
+    images: Annotated[Path | None, Option(help="For image metrics and the report. Default: beside the truth.")] = None,
     metric_model: MetricModels = None,
     layer: Annotated[int | None, Option(min=1, help="BERTScore's layer.")] = None,
     exact: Annotated[bool, Option("--exact", help="Run the metrics' models in float32.")] = False,
@@ -32,6 +33,7 @@ def evaluate(
     truth_column: Annotated[list[str] | None, Option(help="The reference's column, where two could be meant.")] = None,
 ) -> None:
     """Score runs against a reference, side by side."""
+    from radgloss.evaluation.captions import with_parts
     from radgloss.evaluation.presentation import breakdowns, headline, write_per_image, write_report
     from radgloss.evaluation.runs import evaluate
     from radgloss.reports.blocks import check_page_name
@@ -41,7 +43,7 @@ def evaluate(
     for out in filter(None, (report, per_image)):
         refuse_replacing_inputs(out, [*runs, *truth, *([manual] if manual else [])])
     models, wanted = metric_models(metric_model), metric_names(metrics)
-    if not images and (report or any("clipscore" in name for name in wanted)):
+    if not images and (report or {"clipscore", "refclipscore", "similarity"} & set(with_parts(wanted))):
         images = truth[0].parent
     result = evaluate(
         runs,
@@ -70,10 +72,33 @@ def evaluate(
 
 
 @app.command()
+def rerank(
+    runs: Annotated[list[Path], Argument(help="Runs of captions. describe --candidates saves several an image.")],
+    out: Annotated[Path, Option(help="The .csv run to write.")],
+    by: Annotated[Literal["consensus", "similarity"], Option(help="Like the others, or like the image.")] = "consensus",
+    images: Annotated[Path | None, Option(help="Their folder, for similarity.")] = None,
+    model: Annotated[str | None, Option(help="The image-text model, for similarity. Default: SigLIP 2 base.")] = None,
+    device: Device = "cpu",
+    columns: Columns = None,
+) -> None:
+    """Pool the captions of several runs, and keep the best for each image."""
+    from radgloss.captions.reranking import rerank
+    from radgloss.datasets.spreadsheet import write_csv
+    from radgloss.storage.files import refuse_replacing_inputs
+
+    if out.suffix.lower() != ".csv":
+        raise UsageError(f"{out}: the run is a .csv file")
+    refuse_replacing_inputs(out, runs)
+    chosen = rerank(runs, by, images, model, device, columns or ())
+    write_csv(out, ["ID", "Caption"], chosen.items())
+    log.info("Wrote %s: %d captions", out, len(chosen))
+
+
+@app.command()
 def submit(
     run: Annotated[Path, Argument(help="An official run file, or describe's .jsonl, .csv or .parquet.")],
     task: Annotated[Literal["concepts", "captions"], Option(help="Which subtask.")],
-    ids: Annotated[Path, Option(help="A table or list of the test ids, in the organisers' order.")],
+    ids: Annotated[Path, Option(help="The test folder, or a table or list of its ids in the organisers' order.")],
     out: Annotated[Path, Option(help="The .zip to upload.")],
     year: Annotated[int, Option(help="2024, 2025 or 2026.")] = 2026,
     fill: Annotated[bool, Option("--fill", help="Give failed images the run's commonest prediction.")] = False,

@@ -1,15 +1,14 @@
-"""presets, train, ablate, ensemble, teach and cache."""
+"""presets, train, ablate, teach and cache."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from radgloss.cli.options import AsJson, MetricModels, ModelName, Objects, Overwrite, metric_models, metric_names
+from radgloss.cli.options import MetricModels, ModelName, Objects, Overwrite, metric_models, metric_names
 from radgloss.progress import log
 
 app = Typer()
-_RANKS_SHOWN = 30
 ModelOut = Annotated[Path, Option(help="The model folder to write.")]
 Changes = Annotated[list[str] | None, Option("--set", help="Change a field, as in encoder.size=160. Repeatable.")]
 Config = Annotated[Path | None, Option(help="A TOML file of changed fields.")]
@@ -46,10 +45,14 @@ def train(
     text: Annotated[list[Path] | None, Option(help="Captions without images, and their concepts. Repeatable.")] = None,
     about_data: Annotated[Path | None, Option(help="Markdown on the data and its licence, for the model card.")] = None,
     objects: Objects = None,
+    folds: Annotated[int, Option(metavar="K", help="Train on K folds, and save out-of-fold probabilities.")] = 0,
+    seeds: Annotated[int, Option(metavar="N", help="Train with N seeds, and take their mean.")] = 1,
+    refit: Annotated[bool, Option("--refit", help="Then train again on train and valid together.")] = False,
+    log_with: Annotated[list[str] | None, Option(help="tensorboard or mlflow. Repeatable.")] = None,
     device: TrainingDevice = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Train a model. Run the same command again to resume an interrupted run."""
+    """Train a model. The same command resumes an interrupted run, and with more epochs, a finished one."""
     from radgloss.training.pipeline import train
     from radgloss.training.presets import parse_changes
 
@@ -64,6 +67,10 @@ def train(
         text=text or (),
         objects=objects or (),
         about_data=about,
+        folds=folds,
+        seeds=seeds,
+        refit=refit,
+        log_with=log_with or (),
         device=device,
         overwrite=overwrite,
     )
@@ -106,44 +113,12 @@ def ablate(
 
 
 @app.command()
-def ensemble(
-    models: Annotated[list[str], Argument(help="Model folders, or `starter`.")],
-    data: Annotated[Path, Option(help="The corpus whose valid split picks the combination.")],
-    out: ModelOut,
-    method: Annotated[Literal["union", "mean", "vote"] | None, Option(help="Default: try all three.")] = None,
-    keep_all: Annotated[bool, Option("--all", help="Use every model, with no search over subsets.")] = False,
-    as_json: AsJson = False,
-    overwrite: Overwrite = False,
-) -> None:
-    """Combine models into one. A captioner among them is carried over."""
-    import json
-
-    from radgloss.reports.blocks import Grid
-    from radgloss.reports.terminal import show
-    from radgloss.training.ensembles import METHODS, ensemble
-
-    ranking = ensemble(models, data, out, [method] if method else METHODS, keep_all=keep_all, overwrite=overwrite)
-    rows = [
-        {"members": each.members, "method": each.label, "f1": each.f1, "f1_micro": each.micro_f1} for each in ranking
-    ]
-    if as_json:
-        print(json.dumps(rows, indent=1))
-    else:
-        cells = [
-            [str(rank), f"{each.f1:.4f}", f"{each.micro_f1:.4f}", each.label, " + ".join(each.members)]
-            for rank, each in enumerate(ranking, 1)
-        ]
-        note = f"{len(ranking):,} combinations tried; --json lists all. The first is in {out}."
-        show([Grid("On valid", ["rank", "F1", "micro-F1", "method", "members"], cells[:_RANKS_SHOWN], note)])
-
-
-@app.command()
 def teach(
     cui: str,
     name: Annotated[str, Option(help="The concept's name.")],
     out: ModelOut,
     examples: Annotated[
-        list[Path] | None, Argument(help="Three or more images of it. CLIP encoders need none.")
+        list[Path] | None, Argument(help="Three or more images of it. CLIP and SigLIP encoders need none.")
     ] = None,
     model: ModelName = None,
     overwrite: Overwrite = False,

@@ -43,8 +43,9 @@ def _from_examples(examples: np.ndarray, background: np.ndarray) -> tuple[np.nda
 
 
 def _from_name(model: Model, branch: Branch, name: str, background: np.ndarray) -> tuple[np.ndarray, float]:
-    spec = branch.config.encoder
-    if not spec.name.startswith("open_clip/") or spec.pooling != "cls":
+    spec, architecture = branch.config.encoder, f"{branch.config.encoder_folder}/architecture.json"
+    is_siglip = model.folder.has(architecture) and b'"siglip' in model.folder.file(architecture).read_bytes()
+    if not (spec.name.startswith("open_clip/") or is_siglip) or not spec.pooling.startswith("cls"):
         raise UsageError(
             f"{model.folder.path}: its encoder has no text side, so give at least {_LEAST_EXAMPLES} example images"
         )
@@ -52,7 +53,8 @@ def _from_name(model: Model, branch: Branch, name: str, background: np.ndarray) 
     from radgloss.engines.pytorch import load_heads
     from radgloss.networks.backbones import text_direction
 
-    direction = text_direction(spec, name) * load_heads(model.folder, branch.config.name).spread.numpy()
+    named, spread = text_direction(spec, name), load_heads(model.folder, branch.config.name).spread.numpy()
+    direction = np.pad(named, (0, len(spread) - len(named))) * spread  # only the summary shares the texts' space
     return direction, float(np.quantile(background @ direction, 1 - _BACKGROUND_PASSED))
 
 

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from radgloss.cases.sources import without_image_extension
+from radgloss.cases.archives import is_archive
+from radgloss.cases.sources import find_images, without_image_extension
 from radgloss.datasets.columns import Choice
 from radgloss.datasets.runs import Task, align, concept_faults, covers
 from radgloss.datasets.tables import Row, read_table, read_tables
@@ -53,6 +54,17 @@ def _write(text: str, out: Path) -> None:
             temporary.write_bytes(text.encode())
 
 
+def _test_ids(path: Path) -> list[str]:
+    """A folder's are in the order of their numbers, as the organisers list them."""
+    is_packed = is_archive(str(path)) and find_images(path).sources
+    if not (path.is_dir() or is_packed):
+        (table := read_table(path, False, Choice(only_ids=True))).refuse_repeated_ids()
+        return [without_image_extension(row.id) for row in table.rows]
+    if not (ids := [source.id for source in find_images(path).sources]):
+        raise InputError(f"{path}: no images found")
+    return sorted(ids, key=lambda id_: re.sub(r"\d+", lambda number: number[0].zfill(20), id_))
+
+
 def write_submission(
     run_file: Path,
     task: Task,
@@ -70,8 +82,7 @@ def write_submission(
         raise UsageError(f"{out}: from 2025 a submission is a .zip file")
     refuse_replacing_inputs(out, [run_file, ids_file])
     [run] = read_tables([run_file], Choice(columns, "--column", is_run=True), check_cuis=False)
-    reference = read_table(ids_file, False, Choice(only_ids=True))
-    reference.refuse_repeated_ids()
+    ids = _test_ids(ids_file)
     if not covers(run, task):
         raise InputError(f"{run_file}: has no {task}")
     if task == "captions" and not allow_grounded and any(row.grounded for row in run.rows):
@@ -79,7 +90,6 @@ def write_submission(
             f"{run_file}: its captions are grounded, and free ones score higher. "
             "Describe again with --captions free, or confirm with --allow-grounded"
         )
-    ids = [without_image_extension(row.id) for row in reference.rows]
     aligned = align(run, ids)
     values = {id_: _value(row, task) for id_, row in aligned.rows.items()}
     empty = [f"{id_} on line {aligned.rows[id_].line}" for id_, value in values.items() if value is None]

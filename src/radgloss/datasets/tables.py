@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,7 @@ class Row:
     error: str | None = None
     prompt: str | None = None
     attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    candidates: tuple[str, ...] = ()  # the best few captions
 
     @property
     def malformed_cuis(self) -> list[str]:
@@ -178,11 +179,16 @@ def _object_table(objects: Mapping[int, dict[str, Any]], path: Path, choice: Cho
             for name, each in nested.items():
                 values |= {name: each.get("value") if isinstance(each, dict) else each, f"{name}_score": None}
         values.pop("embedding", None)
+    lists = (values.pop("candidates", None) for values in objects.values())
+    candidates = [tuple(map(str, own)) if isinstance(own, list) else () for own in lists]
     titles = list(dict.fromkeys(title for values in objects.values() for title in values))
     lines = {number: [_cell(values.get(title)) for title in titles] for number, values in objects.items()}
     sample = list(lines.values())[:_SAMPLE_ROWS]
     roles, named = column_roles(titles, lambda at: [cells[at] or "" for cells in sample], path, choice)
-    return Table(path, [_row(cells, number, roles, named, path) for number, cells in lines.items()], titles)
+    rows = (_row(cells, number, roles, named, path) for number, cells in lines.items())
+    return Table(
+        path, [replace(row, candidates=own) if own else row for row, own in zip(rows, candidates, strict=True)], titles
+    )
 
 
 def _jsonl_objects(text: str, path: Path) -> dict[int, dict[str, Any]]:

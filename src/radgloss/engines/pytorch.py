@@ -26,9 +26,11 @@ def _weights(folder: ModelFolder, name: str) -> dict[str, torch.Tensor]:
 
 
 def load_encoder(folder: ModelFolder, branch: str) -> Encoder:
-    weights = _weights(folder, f"{branch}/encoder")
-    architecture = json.loads(folder.file(f"{branch}/architecture.json").read_bytes())
-    encoder = Encoder(next(each.encoder for each in folder.config.branches if each.name == branch), architecture)
+    config = next(each for each in folder.config.branches if each.name == branch)
+    weights = _weights(folder, f"{config.encoder_folder}/encoder")
+    encoder = Encoder(
+        config.encoder, json.loads(folder.file(f"{config.encoder_folder}/architecture.json").read_bytes())
+    )
     encoder.load_state_dict(weights)
     return encoder.eval()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from radgloss.ontology.concepts import named_modality
 if TYPE_CHECKING:
     from radgloss.evaluation.learned.backends import Backend
     from radgloss.evaluation.learned.bertscore import Matches
+    from radgloss.evaluation.learned.imagetext import ImageText
 
 CONSTANT_CAPTION = "CT scan of the chest showing a mass in the right lung."
 OFFICIAL_MODELS = {
@@ -28,6 +29,16 @@ OFFICIAL_MODELS = {
     "bleurt": "lucadiliello/BLEURT-20-D12",
     "clinicalbleurt": None,  # published only as a TensorFlow checkpoint
     "clipscore": "openai/clip-vit-base-patch32",
+    "similarity": None,  # MedImageInsight, which transformers cannot load
+    "alignscore": "yzha/AlignScore",
+}
+# The ranking from 2025. That year's own script leaves BLEURT out.
+MEANS = {
+    "relevance": ("bertscore", "rouge1", "bleurt", "similarity"),
+    "relevance_2025": ("bertscore", "rouge1", "similarity"),
+    "factuality": ("umls_f1", "alignscore"),
+    "overall": ("relevance", "factuality"),
+    "overall_2025": ("relevance_2025", "factuality"),
 }
 
 
@@ -48,6 +59,9 @@ class MetricOptions:
     def model(self, metric: str) -> str:
         if name := self.models.get(metric) or OFFICIAL_MODELS[metric]:
             return name
+        if metric == "similarity":
+            advice = "--metric-model similarity=google/siglip2-base-patch16-224"
+            raise UsageError(f"similarity's official model, MedImageInsight, cannot be run; name a stand-in: {advice}")
         raise UsageError(f"{metric} has no hub id; convert it to PyTorch and pass --metric-model {metric}=FOLDER")
 
 
@@ -56,6 +70,17 @@ class References:
 
     def __init__(self, truth: Truth, images: Sequence[Source | None], options: MetricOptions) -> None:
         self.raw, self.modalities, self.images, self.options = truth.captions or [], truth.modalities, images, options
+        self._seen: dict[str, tuple[np.ndarray, ImageText]] = {}
+
+    def seen_by(self, model: str) -> tuple[np.ndarray, ImageText]:
+        """The images' vectors, and the model that gave them."""
+        from radgloss.evaluation.learned.imagetext import ImageText
+
+        if missing := len(self.raw) - len(images := [image for image in self.images if image]):
+            raise UsageError(f"this metric needs every image, and {missing:,} were not found; pass --images FOLDER")
+        if model not in self._seen:
+            self._seen[model] = (loaded := ImageText(model, self.backend)).images(images), loaded
+        return self._seen[model]
 
     @cached_property
     def cleaned(self) -> list[str]:
@@ -98,6 +123,7 @@ class CaptionScorer:
         self.raw, self.references = captions, references
         self._cleaned = [overlap.clean(caption) for caption in captions], references.cleaned
         self._matches: dict[str, Matches] = {}
+        self._scores: dict[str, Score] = {}
 
     def counting(self, metric: Callable[[Sequence[str], Sequence[str]], Any], variant: str) -> Score:
         return Score.mean_of(metric(*self._cleaned), variant=variant)
@@ -159,14 +185,41 @@ class CaptionScorer:
 
     @cached_property
     def clip(self) -> list[Score]:
-        images = [image for image in self.references.images if image]
-        if missing := len(self.raw) - len(images):
-            raise UsageError(f"CLIPScore needs every image, and {missing:,} were not found; pass --images FOLDER")
         settings = self._model_settings("clipscore")
         from radgloss.evaluation.learned.clipscore import PROMPT, clip_scores
 
-        scores = clip_scores(self.raw, self.references.raw, images, settings["model"], self.references.backend)
+        scores = clip_scores(self.raw, self.references.raw, *self.references.seen_by(settings["model"]))
         return [Score.mean_of(each, **settings, prompt=PROMPT) for each in scores]
+
+    def similarity(self) -> Score:
+        settings = self._model_settings("similarity")
+        from radgloss.evaluation.learned.clipscore import similarity
+
+        return Score.mean_of(similarity(self.raw, *self.references.seen_by(settings["model"])), **settings)
+
+    def alignscore(self) -> Score:
+        settings = self._model_settings("alignscore")
+        from radgloss.evaluation.learned.alignscore import alignscore
+
+        scores = alignscore(self.raw, self.references.raw, settings["model"], self.references.backend)
+        return Score.mean_of(scores, **settings, mode="nli_sp")
+
+    def mean_of(self, metric: str) -> Score:
+        parts = list(map(self.score, MEANS[metric]))
+        per_image = np.mean([part.per_image for part in parts if part.per_image is not None], 0)
+        return Score.mean_of(
+            per_image, parts=MEANS[metric], official_model=not any(part.is_unofficial for part in parts)
+        )
+
+    def score(self, metric: str) -> Score:
+        if metric not in self._scores:
+            self._scores[metric] = CAPTION_METRICS[metric](self)
+        return self._scores[metric]
+
+
+def with_parts(metrics: Sequence[str]) -> list[str]:
+    """Each mean after what it is the mean of."""
+    return list(dict.fromkeys(each for metric in metrics for each in (*with_parts(MEANS.get(metric, ())), metric)))
 
 
 NO_DOWNLOAD: dict[str, Callable[[CaptionScorer], Score]] = {
@@ -178,7 +231,7 @@ NO_DOWNLOAD: dict[str, Callable[[CaptionScorer], Score]] = {
     "modality_right": CaptionScorer.modality_right,
     "invented": CaptionScorer.invented,
 }
-CAPTION_METRICS = NO_DOWNLOAD | {
+CAPTION_METRICS: dict[str, Callable[[CaptionScorer], Score]] = NO_DOWNLOAD | {
     "meteor": CaptionScorer.meteor,
     "bertscore": lambda scorer: scorer.bertscore(idf=True),
     "bertscore_recall": lambda scorer: scorer.bertscore(idf=True, recall=True),
@@ -188,4 +241,7 @@ CAPTION_METRICS = NO_DOWNLOAD | {
     "clinicalbleurt": lambda scorer: scorer.bleurt("clinicalbleurt"),
     "clipscore": lambda scorer: scorer.clip[0],
     "refclipscore": lambda scorer: scorer.clip[1],
+    "similarity": CaptionScorer.similarity,
+    "alignscore": CaptionScorer.alignscore,
+    **{name: partial(CaptionScorer.mean_of, metric=name) for name in MEANS},
 }

@@ -27,6 +27,11 @@ _MEANINGS = {
     "clinicalbleurt": "BLEURT, tuned on clinical notes",
     "clipscore": "How well a caption fits the image, by an image-text model",
     "refclipscore": "CLIPScore, joined with the caption's likeness to the reference",
+    "similarity": "How well a caption fits the image, by the challenge's formula",
+    "alignscore": "How surely the reference supports each sentence of a caption",
+    "relevance": "The mean of BERTScore, ROUGE-1, similarity and, but for 2025's, BLEURT",
+    "factuality": "The mean of umls_f1 and AlignScore",
+    "overall": "The mean of relevance and factuality, which ranks the challenge's captions",
 }
 
 

@@ -32,6 +32,10 @@ def _metrics(evaluation: Evaluation) -> list[str]:
     return list(dict.fromkeys(metric for run in evaluation.runs for metric in run.scores))
 
 
+def _title(evaluation: Evaluation, metric: str) -> str:
+    return metric + " (unofficial)" * any(metric in run.unofficial for run in evaluation.runs)
+
+
 def _names(evaluation: Evaluation) -> list[str]:
     short = [Path(run.name).name for run in evaluation.runs]
     return short if len(set(short)) == len(short) else [run.name for run in evaluation.runs]
@@ -57,13 +61,20 @@ def headline(evaluation: Evaluation) -> Iterator[Block]:
             with_interval(each[metric], each["details"]["intervals"].get(metric)) if metric in each else ""
             for each in summaries
         ]
-        rows.append([metric, *cells, *([f"{baseline[metric]:.4f}" if metric in baseline else ""] if baseline else [])])
+        rows.append(
+            [
+                _title(evaluation, metric),
+                *cells,
+                *([f"{baseline[metric]:.4f}" if metric in baseline else ""] if baseline else []),
+            ]
+        )
     columns = ["metric", *names, *(["one fixed sentence"] if baseline else [])]
     yield Grid(f"Scores on {len(evaluation.truth.ids):,} images", columns, rows, _settings_note(evaluation))
     differences = [each["details"]["difference_from_first"] for each in summaries[1:]]
     if any(differences):
         rows = [
-            [metric, *(_cell(each.get(metric), "+") for each in differences)] for metric in evaluation.runs[0].per_image
+            [_title(evaluation, metric), *(_cell(each.get(metric), "+") for each in differences)]
+            for metric in evaluation.runs[0].per_image
         ]
         yield Grid(
             f"Paired difference from {names[0]}",
@@ -101,7 +112,7 @@ def breakdowns(evaluation: Evaluation) -> Iterator[Block]:
                 for name, details in runs
                 if (each := details[key].get(metric, {}).get(group))
             ]
-            yield Chart(f"{metric} {title}", bars)
+            yield Chart(f"{_title(evaluation, metric)} {title}", bars)
     for name, details in runs:
         for attribute, own in details.get("attributes", {}).items():
             yield _counts_grid(f"{name}: {attribute} by value", "value", own["by_value"])
@@ -141,7 +152,10 @@ def _cases(evaluation: Evaluation) -> Iterator[Block]:
                 at for at in np.argsort(run.per_image[metric], kind="stable") if not np.isnan(run.per_image[metric][at])
             ]
             for word, chosen in (("highest", order[::-1][:_CASES_SHOWN]), ("lowest", order[:_CASES_SHOWN])):
-                yield Cards(f"{name}: {word} {metric}", [_case(evaluation, run, metric, at) for at in chosen])
+                yield Cards(
+                    f"{name}: {word} {_title(evaluation, metric)}",
+                    [_case(evaluation, run, metric, at) for at in chosen],
+                )
 
 
 def _run_charts(evaluation: Evaluation) -> Iterator[Block]:
@@ -152,7 +166,7 @@ def _run_charts(evaluation: Evaluation) -> Iterator[Block]:
             if metric in each
         ]
         if len(bars) > 1 and bars[0].interval:
-            yield Chart(metric, bars)
+            yield Chart(_title(evaluation, metric), bars)
 
 
 def write_report(evaluation: Evaluation, out: Path) -> None:
@@ -164,9 +178,11 @@ def write_report(evaluation: Evaluation, out: Path) -> None:
 
 def write_per_image(evaluation: Evaluation, out: Path) -> None:
     several = len(evaluation.runs) > 1
-    columns = {
+    columns: dict[str, list[Any]] = {
         f"{name} {metric}" if several else metric: [None if np.isnan(value) else value for value in values.tolist()]
         for name, run in zip(_names(evaluation), evaluation.runs, strict=True)
         for metric, values in run.per_image.items()
     }
+    if unofficial := dict.fromkeys(metric for run in evaluation.runs for metric in run.unofficial):
+        columns["unofficial"] = [";".join(unofficial)] * len(evaluation.truth.ids)
     write_csv(out, ["id", *columns], list(zip(evaluation.truth.ids, *columns.values(), strict=True)))

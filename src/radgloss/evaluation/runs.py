@@ -18,9 +18,11 @@ from radgloss.evaluation.captions import (
     CAPTION_METRICS,
     CONSTANT_CAPTION,
     NO_DOWNLOAD,
+    OFFICIAL_MODELS,
     CaptionScorer,
     MetricOptions,
     References,
+    with_parts,
 )
 from radgloss.evaluation.concepts import SetComparison, secondary_f1
 from radgloss.evaluation.statistics import Score, by_group, intervals, mean_of_scored
@@ -54,6 +56,10 @@ class RunScores:
     @property
     def per_image(self) -> dict[str, np.ndarray]:
         return {metric: score.per_image for metric, score in self.scores.items() if score.per_image is not None}
+
+    @property
+    def unofficial(self) -> list[str]:
+        return [metric for metric, score in self.scores.items() if score.is_unofficial]
 
 
 class Evaluation:
@@ -99,7 +105,9 @@ class Evaluation:
             )
             raise UsageError(f"{name}: {impossible[0]} cannot be computed: it needs {needs}, and a run to match")
         run, cuis = RunScores(name, rows), [row.cuis or () for row in rows]
-        wanted = metrics or [metric for metric in possible if metric in CONCEPT_METRICS or metric in NO_DOWNLOAD]
+        wanted = with_parts(metrics) or [
+            metric for metric in possible if metric in CONCEPT_METRICS or metric in NO_DOWNLOAD
+        ]
         scorer = (
             CaptionScorer([row.caption or "" for row in rows], self._references)
             if set(wanted) & set(CAPTION_METRICS)
@@ -107,7 +115,7 @@ class Evaluation:
         )
         for metric in wanted:
             if scorer and metric in CAPTION_METRICS:
-                run.scores[metric] = CAPTION_METRICS[metric](scorer)
+                run.scores[metric] = scorer.score(metric)
             elif metric == "f1_secondary":
                 run.scores[metric] = secondary_f1(cuis, self.truth.manual or [])
             else:
@@ -159,6 +167,7 @@ class Evaluation:
             "images": len(run.rows),
             "intervals": dict(zip(run.per_image, bounds, strict=True)),
             "settings": {metric: score.settings for metric, score in run.scores.items() if score.settings},
+            "unofficial": run.unofficial,
         }
         if run is not self.runs[0]:
             details["difference_from_first"] = self._differences(run)
@@ -217,7 +226,9 @@ def evaluate(
     """
     check_metric_names(metrics)
     reference = read_truth(as_paths(truth), Path(manual) if manual else None, truth_columns)
-    evaluation = Evaluation(reference, Path(images) if images else None, MetricOptions(**options))
+    evaluation = Evaluation(reference, Path(images) if images else None, settings := MetricOptions(**options))
+    for metric in OFFICIAL_MODELS.keys() & with_parts(metrics):
+        settings.model(metric)  # fails now, and not after the other metrics' minutes
     tables = read_tables(as_paths(runs), Choice(columns, "--column", is_run=True))
     checked = [rows_for(table, reference.ids, check_concepts=bool(reference.concepts)) for table in tables]
     for table, rows in zip(tables, checked, strict=True):

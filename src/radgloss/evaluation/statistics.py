@@ -17,6 +17,11 @@ class Score:
     settings: dict[str, Any] = field(default_factory=dict)
     weights: np.ndarray | None = None  # each image's, in a pooled score
 
+    @property
+    def is_unofficial(self) -> bool:
+        """A stand-in took the place of the challenge's model or linker."""
+        return self.settings.get("official_model") is False or bool(self.settings.get("approximate"))
+
     @classmethod
     def pooled(cls, parts: np.ndarray, wholes: np.ndarray) -> Score:
         per_image, weights = parts / np.where(wholes > 0, wholes, np.nan), np.nan_to_num(wholes)

@@ -24,11 +24,12 @@ class Extras(NamedTuple):
     images: Mapping[str, Any] = {}  # by id
     embeddings: bool = False
     identifiers: bool = False
+    candidates: bool = False
 
     @property
     def columns(self) -> dict[str, Any]:
         """A table's columns and their types."""
-        left_out = ("attributes", *(() if self.identifiers else IDENTIFIERS))
+        left_out = ("attributes", *(() if self.identifiers else IDENTIFIERS), *["candidates"] * (not self.candidates))
         own = {each.name: each.type for each in ROW_FIELDS if each.name not in left_out}
         pairs = (pair for name in self.attributes for pair in ((name, str), (f"{name}_score", float)))
         return own | dict(pairs) | ({"embedding": list[float]} if self.embeddings else {})
@@ -112,11 +113,11 @@ _WRITERS: dict[str, Callable[[Path, Iterable[Row], Extras], None]] = {
 }
 
 
-def check_format(out: Path, images: int, with_embeddings: bool) -> None:
+def check_format(out: Path, images: int, with_lists: bool) -> None:
     if (suffix := out.suffix.lower()) not in _WRITERS:
         raise UsageError(f"{out}: the extension picks the format, and is one of {', '.join(_WRITERS)}")
-    if with_embeddings and suffix not in (".jsonl", ".parquet"):
-        raise UsageError(f"{out}: embeddings go to .parquet or .jsonl")
+    if with_lists and suffix not in (".jsonl", ".parquet"):
+        raise UsageError(f"{out}: embeddings and candidates go to .parquet or .jsonl")
     if suffix == ".html" and images > MOST_GALLERY_IMAGES:
         raise UsageError(f"{out}: a page holds at most {MOST_GALLERY_IMAGES:,} images; index and serve larger sets")
     if suffix == ".parquet":

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
+from pydantic import Field
 
 from radgloss.datasets.examples import Example
 from radgloss.datasets.runs import MOST_CONCEPTS
@@ -59,6 +60,8 @@ class ConceptHead(Head):
     name: str = "concepts"
     rule: Rule = Rule()
     findings: dict[str, Measure] = {}
+    member: str = ""  # of an ensemble. Heads that share one, such as a recipe's folds, are averaged first
+    weight: float = Field(default=1.0, gt=0)  # its member's, in a mean
 
     @classmethod
     def for_corpus(cls, train: Sequence[Example], held_out: Sequence[Example], recipe: HeadRecipe) -> list[Self]:
@@ -85,7 +88,17 @@ class ConceptHead(Head):
 
     @classmethod
     def members(cls, votes: Sequence[Vote[Self]]) -> Members:
-        return Members([(head.labels, scores, head.rule) for head, scores, _ in votes])
+        grouped: dict[object, list[Vote[Self]]] = {}
+        for number, vote in enumerate(votes):
+            grouped.setdefault(vote.head.member or number, []).append(vote)
+        return Members(list(map(cls.averaged, grouped.values())), [own[0].head.weight for own in grouped.values()])
+
+    @classmethod
+    def averaged(cls, votes: Sequence[Vote[Self]]) -> tuple[list[str], np.ndarray, Rule]:
+        if len(votes) == 1:
+            return votes[0].head.labels, votes[0].scores, votes[0].head.rule
+        members = Members([(head.labels, scores, head.rule) for head, scores, _ in votes])
+        return members.cuis, members.mean, votes[0].head.rule
 
     @classmethod
     def decide(cls, votes: Sequence[Vote[Self]], descriptions: Sequence[Description], context: Context) -> None:

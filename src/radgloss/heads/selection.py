@@ -1,6 +1,7 @@
 """Scores become sets of concepts."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ from radgloss.heads.calibration import Calibration
 from radgloss.ontology.concepts import MODALITIES
 from radgloss.storage.formats import Settings
 
-RuleKind = Literal["expected-f1", "threshold", "per-concept"]
+RuleKind = Literal["expected-f1", "threshold", "global", "per-concept"]  # threshold is the paper's, by micro-F1
 Method = Literal["union", "mean", "vote"]
 _CANDIDATES = 24
 
@@ -30,6 +31,7 @@ class Combination(Settings):
     method: Method = "union"
     rule: Rule = Rule()
     calibration: Calibration = Calibration()
+    vote_share: float | None = None  # of the members that know a concept, for a vote to pass. Default: a majority
 
 
 def modality_columns(cuis: Sequence[str]) -> list[int]:
@@ -74,30 +76,43 @@ def choose(scores: np.ndarray, rule: Rule, cuis: Sequence[str]) -> np.ndarray:
     return chosen
 
 
+def aligned(cuis: Sequence[Sequence[str]]) -> tuple[list[str], list[list[int] | slice]]:
+    """All of several models' concepts, and where each model's lie among them."""
+    joined = list(dict.fromkeys(cui for own in cuis for cui in own))
+    column = {cui: at for at, cui in enumerate(joined)}
+    return joined, [slice(len(own)) if own == joined[: len(own)] else [column[cui] for cui in own] for own in cuis]
+
+
 class Members:
     """The scores and choices of several models, over all their concepts. One that lacks a concept abstains."""
 
-    def __init__(self, members: Sequence[tuple[Sequence[str], np.ndarray, Rule]]) -> None:
-        self.cuis = list(dict.fromkeys(cui for cuis, _, _ in members for cui in cuis))
-        column, shape = {cui: at for at, cui in enumerate(self.cuis)}, (len(members[0][1]), len(self.cuis))
-        self._total, self._best = np.zeros((2, *shape), np.float32)
-        self._votes, self._voters = np.zeros(shape, np.int16), np.zeros(len(self.cuis), np.int16)
-        for cuis, scores, rule in members:
-            columns = [column[cui] for cui in cuis] if len(members) > 1 else slice(None)
-            self._total[:, columns] += scores
-            self._best[:, columns] = np.maximum(self._best[:, columns], scores)
-            self._votes[:, columns] += choose(scores, rule, cuis)
-            self._voters[columns] += 1
+    def __init__(self, members: Sequence[tuple[Sequence[str], np.ndarray, Rule]], weights: Sequence[float] = ()):
+        self._members, self._weights = members, weights or [1] * len(members)
+        self.cuis, self._columns = aligned([cuis for cuis, _, _ in members])
+        self._shape = len(members[0][1]), len(self.cuis)
 
-    @property
+    @cached_property
+    def mean(self) -> np.ndarray:
+        total, weights = np.zeros(self._shape, np.float32), np.zeros(len(self.cuis), np.float32)
+        for (_, scores, _), columns, weight in zip(self._members, self._columns, self._weights, strict=True):
+            total[:, columns] += weight * scores
+            weights[columns] += weight
+        return total / weights
+
+    @cached_property
     def mean_logits(self) -> np.ndarray:
-        mean = (self._total / self._voters).clip(1e-6, 1 - 1e-6)
-        return np.log(mean / (1 - mean))
+        return np.log((mean := self.mean.clip(1e-6, 1 - 1e-6)) / (1 - mean))
 
     def combined(self, how: Combination) -> tuple[np.ndarray, np.ndarray]:
         """The scores, and the choice among them."""
+        if how.method == "mean":
+            return (scores := how.calibration.probabilities(self.mean_logits)), choose(scores, how.rule, self.cuis)
+        best, votes = np.zeros(self._shape, np.float32), np.zeros(self._shape, np.int16)
+        voters = np.zeros(len(self.cuis), np.int16)
+        for (cuis, scores, rule), columns in zip(self._members, self._columns, strict=True):
+            best[:, columns] = np.maximum(best[:, columns], scores)
+            votes[:, columns] += choose(scores, rule, cuis)
+            voters[columns] += 1
         if how.method == "union":
-            return self._best, self._votes > 0
-        if how.method == "vote":
-            return self._total / self._voters, self._votes > self._voters // 2
-        return (scores := how.calibration.probabilities(self.mean_logits)), choose(scores, how.rule, self.cuis)
+            return best, votes > 0
+        return self.mean, votes > voters // 2 if how.vote_share is None else votes >= how.vote_share * voters - 1e-6

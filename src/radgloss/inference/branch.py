@@ -11,7 +11,7 @@ from radgloss.heads.base import Head, Vote
 from radgloss.heads.concepts import ConceptHead
 from radgloss.models.config import BranchConfig
 from radgloss.models.folder import ModelFolder
-from radgloss.preprocessing.steps import prepare
+from radgloss.preprocessing.steps import prepare, to_square_rgb
 from radgloss.threads import batched
 
 _CPU_BATCH_SIZE = 4  # more overflow the processor's cache, and run more slowly
@@ -36,7 +36,7 @@ class Branch:
         self.heads_graph = engine.graph(f"{config.name}/heads", outputs)
 
     def _encoder(self, *outputs: str) -> Graph:
-        return self._engine.graph(f"{self.config.name}/encoder", outputs, self.config.reduced_precision)
+        return self._engine.graph(f"{self.config.encoder_folder}/encoder", outputs, self.config.reduced_precision)
 
     @cached_property
     def encoder(self) -> Graph:
@@ -57,6 +57,13 @@ class Branch:
         size = _CPU_BATCH_SIZE if self._engine.device == "cpu" else len(squares)
         parts = [(graph or self.encoder)(pixels=np.stack(own)) for own in batched(squares, size)]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def encode_views(self, squares: Sequence[np.ndarray], graph: Graph) -> dict[str, np.ndarray]:
+        """With features that are the mean over each square, its mirror image and its middle."""
+        outputs, cut = self.encode(squares, graph), len(squares[0]) // 16
+        middles = [to_square_rgb(each[cut:-cut, cut:-cut], len(each)) for each in squares]
+        others = (self.encode(views, graph)["features"] for views in ([each[:, ::-1] for each in squares], middles))
+        return outputs | {"features": np.mean([outputs["features"], *others], 0)}
 
     def read(self, features: Sequence[np.ndarray]) -> Reading:
         """`features` has a row for each picture of each case."""

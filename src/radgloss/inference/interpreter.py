@@ -14,6 +14,7 @@ from radgloss.heads.concepts import ConceptHead
 from radgloss.heads.domain import DomainHead
 from radgloss.heads.header import header_of, stated_value
 from radgloss.heads.kinds import HEAD_KINDS
+from radgloss.heads.taught import TaughtHead
 from radgloss.inference.branch import Branch, Reading
 from radgloss.models.folder import ModelFolder, open_folder
 from radgloss.models.options import Options
@@ -42,6 +43,9 @@ class Interpreter:
         self._config, self._exact = folder.config, engine.exact
         self.branches = {each.name: Branch(folder, each, engine) for each in folder.config.branches}
         self.heads = [head for branch in self.branches.values() for head in branch.heads]
+        self.labels = [head.labels[0] for head in self._config.heads_of(TaughtHead) if head.is_attribute]
+        concept_heads = (head for head in self.heads if isinstance(head, ConceptHead | TaughtHead))
+        self.cuis = list(dict.fromkeys(cui for head in concept_heads for cui in head.labels if cui not in self.labels))
         self.context = Context(self._config.names, self._config.combination, _modalities(self.heads))
         self._has_attributes = bool(self._config.heads_of(AttributeHead))
         self.writes_captions = self._has_attributes or bool(self._config.captioner)
@@ -82,6 +86,14 @@ class Interpreter:
             if description.in_domain or force:
                 description.add_note(_BORROWED)
 
+    def _probabilities(self, readings: Sequence[Reading]) -> np.ndarray:
+        """Cases x `cuis`, before the header or the attributes rule any out."""
+        parts = [(vote.head.labels, vote.scores) for reading in readings for vote in reading.votes_of(TaughtHead)]
+        if votes := [vote for reading in readings for vote in reading.votes_of(ConceptHead)]:
+            parts.append(((members := ConceptHead.members(votes)).cuis, members.combined(self._config.combination)[0]))
+        column = {cui: at for at, cui in enumerate(cui for cuis, _ in parts for cui in cuis)}
+        return np.hstack([scores for _, scores in parts], dtype=np.float32)[:, [column[cui] for cui in self.cuis]]
+
     def interpret(self, descriptions: Sequence[Description], options: Options) -> dict[str, Reading]:
         """Fills in descriptions that have their encodings. Returns what each of its own branches read."""
         encodings = [each.encoding for each in descriptions if each.encoding]
@@ -97,6 +109,9 @@ class Interpreter:
         if self.borrows_attributes(options):
             self._borrow_attributes(borrowed[0], descriptions, options.force)
 
+        if options.probabilities:
+            for description, probabilities in zip(descriptions, self._probabilities(own), strict=True):
+                description.probabilities = probabilities
         embeddings = np.concatenate([reading.embedding for reading in own], 1)
         embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True) + 1e-12
         findings = self._findings(options)

@@ -15,8 +15,6 @@ from radgloss.cases.series import CaseFiles
 from radgloss.cases.sources import find_images
 from radgloss.engines.graphs import Engine, Graph, OnnxEngine
 from radgloss.errors import InputError, UsageError, require_extra
-from radgloss.heads.concepts import ConceptHead
-from radgloss.heads.taught import TaughtHead
 from radgloss.heads.words import WordHead
 from radgloss.inference.branch import Branch, Reading
 from radgloss.inference.interpreter import Interpreter
@@ -43,6 +41,7 @@ class _Prepared(NamedTuple):
     description: Description
     squares: dict[str, list[np.ndarray]]  # by encoder, one a picture
     for_objects: Any = None
+    picture: np.ndarray | None = None  # for a vision-language model
 
 
 class Model:
@@ -58,9 +57,7 @@ class Model:
         self.folder, self.config, self._engine, self._cluster = folder, folder.config, engine, cluster
         self.interpreter = Interpreter(folder, engine)
         self.branches = self.interpreter.branches
-        concept_heads = (head for head in self.interpreter.heads if isinstance(head, ConceptHead | TaughtHead))
-        self.labels = [head.labels[0] for head in self.config.heads_of(TaughtHead) if head.is_attribute]
-        self.cuis = list(dict.fromkeys(cui for head in concept_heads for cui in head.labels if cui not in self.labels))
+        self.labels, self.cuis = self.interpreter.labels, self.interpreter.cuis
 
     @cached_property
     def captioner(self) -> Captioner | None:
@@ -92,6 +89,9 @@ class Model:
         objects: Sequence[PathLike] = (),
         panels: bool = False,
         identifiers: bool = False,
+        probabilities: bool = False,
+        tta: bool = False,
+        candidates: int = 0,
     ) -> Iterator[Description]:
         """Describes images, in order, as a stream.
 
@@ -108,6 +108,9 @@ class Model:
             objects: VinVL's files, for a captioner that was trained on them.
             panels: Gives one description for each panel of a compound figure.
             identifiers: Adds DICOM's UIDs, the patient's id and a series' files.
+            probabilities: Adds every concept's probability.
+            tta: Averages each picture with its mirror image and its middle, at three times the cost.
+            candidates: Adds up to this many of the best free captions.
 
         Returns:
             One description a case, with `error` set if it cannot be read. Stray files in a folder give none.
@@ -118,12 +121,13 @@ class Model:
         found = find_images(inputs)
         files = tuple(map(str, [objects] if isinstance(objects, str | os.PathLike) else objects))
         options = Options(only, captions, force, allow_truncated, False, focus, decoding, prompt, files, identifiers)
+        options = replace(options, probabilities=probabilities, tta=tta, candidates=candidates)
         return self.describe_cases(group_cases(found.sources, series, panels), options, found.passed_over)
 
     def check_options(self, options: Options) -> None:
         """Raises what describing would, before any image is read."""
         kind, path = options.caption_kind, self.folder.path
-        if options.only == "concepts" and not self.cuis:
+        if (options.only == "concepts" or options.probabilities) and not self.cuis:
             raise UsageError(f"{path}: this model has no concepts")
         if kind == "free" and self.captioner:
             self.captioner.check(options)
@@ -199,13 +203,15 @@ class Model:
             key: [branch.prepare(picture.pixels) for picture in informative or case.pictures]
             for key, (branch, _) in self._encoders(options).items()
         }
-        return _Prepared(description, squares, for_objects)
+        reads_pictures = captioner and captioner.config.vision_language
+        return _Prepared(description, squares, for_objects, middle.pixels if reads_pictures else None)
 
     def _encode(self, cases: Sequence[_Prepared], options: Options) -> np.ndarray:
         """Fills in the features. Returns the tokens of each case's middle picture, if a language model reads them."""
         tokens = np.zeros((len(cases), 0))
         for key, (branch, graph) in self._encoders(options).items():
-            outputs = branch.encode([square for case in cases for square in case.squares[key]], graph)
+            encode = branch.encode_views if options.tta else branch.encode
+            outputs = encode([square for case in cases for square in case.squares[key]], graph)
             ends = (counts := np.array([len(case.squares[key]) for case in cases])).cumsum()
             for case, features in zip(cases, np.split(outputs["features"], ends[:-1]), strict=True):
                 assert case.description.encoding
@@ -226,12 +232,13 @@ class Model:
         seeds = [
             zlib.crc32(case.squares[next(iter(self.branches.values())).fingerprint][0].tobytes()) for case in chosen
         ]
-        inputs = DecoderInputs(reading.embedding[rows], tokens[rows], objects, options.prompt, seeds)
+        pictures = [case.picture for case in chosen if case.picture is not None]
+        inputs = DecoderInputs(reading.embedding[rows], tokens[rows], objects, options.prompt, seeds, pictures)
         descriptions, evidence = [case.description for case in chosen], reading.votes_of(WordHead)[0].scores[rows]
-        for description, caption in zip(
+        for description, captions in zip(
             descriptions, self.captioner.write(descriptions, evidence, inputs, options), strict=True
         ):
-            description.caption = caption
+            description.caption, description.candidates = captions[0], captions[: options.candidates] or None
 
     def interpret(self, descriptions: Sequence[Description], options: Options) -> dict[str, Reading]:
         """Fills in descriptions from their encodings alone."""

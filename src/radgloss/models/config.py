@@ -8,7 +8,7 @@ from radgloss.heads.base import Head
 from radgloss.heads.kinds import AnyHead
 from radgloss.heads.selection import Combination
 from radgloss.models.options import Method
-from radgloss.networks.specs import DecoderSpec, EncoderSpec, LanguageSpec
+from radgloss.networks.specs import DecoderSpec, EncoderSpec, LanguageSpec, VisionLanguageSpec
 from radgloss.storage.formats import Settings, StoredFormat, Values
 
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
@@ -23,6 +23,11 @@ class BranchConfig(Settings):
     heads: list[Annotated[AnyHead, Field(discriminator="kind")]]
     votes: bool = True  # False for a branch whose concepts an ensemble leaves out
     reduced_precision: bool = True  # whether bfloat16 kept the features, when the model was built
+    encoder_in: Name | None = None  # another branch, whose folder holds the encoder that they share
+
+    @property
+    def encoder_folder(self) -> str:
+        return self.encoder_in or self.name
 
     def heads_of[H: Head](self, kind: type[H]) -> list[H]:
         return [head for head in self.heads if isinstance(head, kind)]
@@ -42,10 +47,11 @@ class Decoding(Settings):
 
 
 class CaptionerConfig(Settings):
-    kind: Literal["compact", "language"] = "compact"
+    kind: Literal["compact", "language", "vision-language"] = "compact"
     branch: Name
     decoder: DecoderSpec | None = None
     language: LanguageSpec | None = None
+    vision_language: VisionLanguageSpec | None = None
     exported_layers: int = 0  # of a BART decoder's graph; 0 for a language model that only PyTorch runs
     concepts: bool = True  # whether it reads them
     neighbours: int = 0  # how many training captions it reads

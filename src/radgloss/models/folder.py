@@ -1,10 +1,13 @@
 """Finds, checks and seals model folders."""
 
+import json
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +19,9 @@ from radgloss.threads import ordered_map
 STARTER = Path(__file__).parent.parent / "starter"
 FITTED_ON = "fitted_on.npy"  # in a branch's folder: the start of each training image's hash
 _HUB_PREFIX = "hf:"
-NOTES = ("README.md", "training.json", "curves.svg")  # free to edit or delete
+ENCODER_FILES = ("encoder.onnx", "encoder.safetensors", "architecture.json")  # in a branch's folder
+RECORD, OUT_OF_FOLD, CHECKPOINTS = "training.json", "out-of-fold.npz", "checkpoints"
+NOTES = ("README.md", RECORD, "curves.svg", OUT_OF_FOLD)  # free to edit or delete, as the checkpoints are
 
 
 @dataclass(frozen=True)
@@ -38,15 +43,22 @@ class ModelFolder:
 
     def encoder_fingerprint(self, branch: BranchConfig) -> str:
         """Equal for two branches that give the same features, whatever their heads."""
-        graph = self.config.checksums.get(f"{branch.name}/encoder.onnx")
+        graph = self.config.checksums.get(f"{branch.encoder_folder}/encoder.onnx")
         return text_digest(branch.encoder.steps, branch.encoder.size, graph)
 
     @property
     def embedding_fingerprint(self) -> str:
         """Equal for two models whose embeddings can be compared. The heads' graph scales them."""
-        graphs = (f"{branch.name}/{part}.onnx" for branch in self.config.branches for part in ("encoder", "heads"))
+        pairs = ((f"{each.encoder_folder}/encoder.onnx", f"{each.name}/heads.onnx") for each in self.config.branches)
         inputs = [(branch.encoder.steps, branch.encoder.size) for branch in self.config.branches]
-        return text_digest(inputs, [self.config.checksums.get(graph) for graph in graphs])
+        return text_digest(inputs, [self.config.checksums.get(graph) for pair in pairs for graph in pair])
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """How it was trained. Empty if that note has gone, or cannot be read."""
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self.path / RECORD).read_bytes()))
+        return {}
 
     def fitted_on(self) -> set[int]:
         """Empty for a model of format version 1."""
@@ -98,15 +110,16 @@ def seal(path: Path, config: ModelConfig) -> ModelFolder:
 def model_files(path: Path) -> list[str]:
     """Those that radgloss wrote."""
     with suppress(InputError):
-        return [*MODEL_FORMAT.read(path).checksums, *NOTES, MODEL_FORMAT.file]
+        checkpoints = (f"{CHECKPOINTS}/{file.name}" for file in path.glob(f"{CHECKPOINTS}/*.checkpoint"))
+        return [*MODEL_FORMAT.read(path).checksums, *checkpoints, *NOTES, MODEL_FORMAT.file]
     return [*NOTES, MODEL_FORMAT.file]
 
 
-def copy_files(model: ModelFolder, part: str, target: Path) -> None:
+def copy_files(model: ModelFolder, part: str, target: Path, wanted: Callable[[str], bool] = bool) -> None:
     """Those in one of its folders, less any that a user has put there."""
-    target.mkdir()
+    target.mkdir(exist_ok=True)
     for name in model.config.checksums:
-        if name.startswith(f"{part}/"):
+        if name.startswith(f"{part}/") and wanted(name.removeprefix(f"{part}/")):
             model.file(name).copy_into(target)
 
 

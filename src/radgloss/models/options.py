@@ -8,6 +8,7 @@ from radgloss.errors import UsageError
 Only = Literal["concepts", "caption"]
 Captions = Literal["grounded", "free"]
 Method = Literal["beam", "greedy", "consensus"]
+MOST_CANDIDATES = 64
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Options:
     prompt: str | None = None
     objects: tuple[str, ...] = ()  # VinVL's files
     identifiers: bool = False
+    probabilities: bool = False
+    tta: bool = False  # test-time augmentation
+    candidates: int = 0
 
     @property
     def caption_kind(self) -> Captions | None:
@@ -31,5 +35,9 @@ class Options:
         for name, kind, optional in (("only", Only, True), ("captions", Captions, False), ("decoding", Method, True)):
             if (value := getattr(self, name)) not in get_args(kind) and not (optional and value is None):
                 raise UsageError(f"{name} is {' or '.join(map(repr, get_args(kind)))}, not {value!r}")
+        if self.candidates and self.caption_kind != "free":
+            raise UsageError("only free captions have candidates; add --captions free")
+        if not 0 <= self.candidates <= MOST_CANDIDATES:
+            raise UsageError(f"candidates is from 1 to {MOST_CANDIDATES}, not {self.candidates}")
         if self.focus:
             object.__setattr__(self, "focus", self.focus.strip().upper())

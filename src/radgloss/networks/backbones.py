@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from radgloss.errors import UsageError
-from radgloss.networks.pretrained import refuse_missing_folder
+from radgloss.networks.pretrained import loading, refuse_missing_folder, text_vectors
 from radgloss.networks.specs import EncoderSpec
 
 Architecture = dict[str, Any]
@@ -109,12 +109,20 @@ def _open_clip_model(spec: EncoderSpec) -> Any:
 
 
 def text_direction(spec: EncoderSpec, name: str) -> np.ndarray:
-    """Where a concept's name points in an open_clip model's image space, away from radiology in general."""
-    import open_clip
-
-    prompts = open_clip.get_tokenizer(_open_clip_name(spec))([f"a radiology image of {name}", "a radiology image"])
+    """Where a concept's name points in an image-text model's image space, away from radiology in general."""
+    texts = [f"a radiology image of {name}", "a radiology image"]
     with torch.no_grad():
-        named, general = _open_clip_model(spec).eval().encode_text(prompts, normalize=True)
+        if spec.name.startswith("open_clip/"):
+            import open_clip
+
+            prompts = open_clip.get_tokenizer(_open_clip_name(spec))(texts)
+            named, general = _open_clip_model(spec).eval().encode_text(prompts, normalize=True)
+        else:
+            from transformers import AutoModel, AutoTokenizer
+
+            with loading(spec.name):
+                network, tokenizer = AutoModel.from_pretrained(spec.name), AutoTokenizer.from_pretrained(spec.name)
+            named, general = text_vectors(network, tokenizer, texts)
     return (named - general).numpy()
 
 

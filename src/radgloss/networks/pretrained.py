@@ -1,6 +1,6 @@
 """Loading language models and detectors through transformers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from radgloss.errors import RadglossError, UsageError
 from radgloss.hardware import free_memory, has_fast_bfloat16
 from radgloss.networks.captioners.flax import FLAX_WEIGHTS, read_flax
-from radgloss.networks.specs import LanguageSpec
+from radgloss.networks.specs import LanguageSpec, VisionLanguageSpec
 
 _USUAL_FOLDERS = ("model", "models", "checkpoints", "weights", "runs", "out", "output", "outputs")
 _BYTES_A_TUNED_WEIGHT = 20  # itself, its gradient, Adam's two moments and the best epoch's copy
@@ -71,13 +71,20 @@ def empty_language_model(config: Any) -> Any:
 def check_fits(spec: LanguageSpec, device: torch.device, dtype: torch.dtype, shards: int = 1) -> None:
     """Counts the weights from the config alone, before any is downloaded."""
     with loading(spec.name), torch.device("meta"):
-        config = language_config(spec)
+        if hasattr(config := language_config(spec), "vision_config"):
+            advice = f"--preset vlm --set captioner.vision_language.name={spec.name}"
+            raise UsageError(f"{spec.name}: reads pictures for itself, so train it with {advice}")
         weights = empty_language_model(config).num_parameters()
-    needed = weights * (_BYTES_A_TUNED_WEIGHT if config.is_encoder_decoder else dtype.itemsize / shards)
-    if needed > (free := free_memory(device)):
+    check_room(
+        spec.name, weights, _BYTES_A_TUNED_WEIGHT if config.is_encoder_decoder else dtype.itemsize / shards, device
+    )
+
+
+def check_room(name: str, weights: int, bytes_each: float, device: torch.device) -> None:
+    if (needed := weights * bytes_each) > (free := free_memory(device)):
         raise UsageError(
-            f"language model {spec.name}: its {weights / 1e9:.1f} billion weights need {needed / 1e9:.0f} GB, and the "
-            f"{device.type} has {free / 1e9:.0f} GB free. Choose a smaller one with --set captioner.language.name=ID"
+            f"language model {name}: its {weights / 1e9:.1f} billion weights need {needed / 1e9:.0f} GB, and the "
+            f"{device.type} has {free / 1e9:.0f} GB free. Choose a smaller one"
         )
 
 
@@ -103,8 +110,17 @@ def load_language_model(spec: LanguageSpec, dtype: torch.dtype, **options: Any) 
     )
 
 
-def revision_of(spec: LanguageSpec) -> str | None:
+def revision_of(spec: LanguageSpec | VisionLanguageSpec) -> str | None:
     """The hub commit of a model that has been downloaded. A folder has none."""
     if Path(spec.name).is_dir():
         return None
     return Path(hf_hub_download(spec.name, "config.json", revision=spec.revision, local_files_only=True)).parent.name
+
+
+def text_vectors(network: Any, tokenizer: Any, texts: Sequence[str]) -> torch.Tensor:
+    """Of an image-text model. SigLIP was trained on lower case, padded to the full length, with no mask."""
+    is_siglip, limit = "siglip" in network.config.model_type, network.config.text_config.max_position_embeddings
+    texts, padding = ([text.lower() for text in texts], "max_length") if is_siglip else (list(texts), "longest")
+    options = {"truncation": True, "max_length": limit, "return_attention_mask": not is_siglip, "return_tensors": "pt"}
+    tokens = tokenizer(texts, padding=padding, **options).to(network.device)
+    return torch.nn.functional.normalize(network.get_text_features(**tokens).pooler_output.float())

@@ -54,3 +54,16 @@ class LanguageSpec(Settings):
     qformer: QFormerSpec | None = None
     lora_rank: int | None = Field(default=None, ge=1)
     prompt: str = ""
+
+
+class VisionLanguageSpec(Settings):
+    """An image-text-to-text model. It stays frozen and is only named; its LoRA weights are stored."""
+
+    name: str = "HuggingFaceTB/SmolVLM-256M-Instruct"  # a transformers id or folder
+    revision: str | None = None
+    lora_rank: int = Field(default=16, ge=1)
+    four_bit: bool = False
+    most_tokens: int = Field(default=48, ge=2, le=512)
+    prompt: str = "Write this figure's caption."
+    attributes: bool = True  # whether the prompt holds them
+    processor: dict[str, int | float | bool | str | dict[str, int]] = {}  # passed to AutoProcessor

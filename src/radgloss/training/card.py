@@ -131,11 +131,11 @@ def _score_tables(evaluations: Mapping[str, Evaluation]) -> Iterator[Grid]:
 
 def _about_captioner(config: CaptionerConfig | None) -> str:
     parts = []
-    if config and (language := config.language):
+    if config and (language := config.language or config.vision_language):
         revision = f" at revision {language.revision}" if language.revision else ""
         parts.append(f"Its captions come from `{language.name}`{revision}, whose licence applies too.")
-        if language.objects:
-            parts.append(f"It reads objects from `{language.objects.detector or 'VinVL'}`.")
+    if config and config.language and (objects := config.language.objects):
+        parts.append(f"It reads objects from `{objects.detector or 'VinVL'}`.")
     if config and config.neighbours:
         parts.append("**It stores the opening words of every training caption**, with each image's embedding, and can")
         parts.append("repeat them. Share it only where you may share those captions.")
@@ -153,11 +153,13 @@ def write_card(
     about_data: str,
 ) -> None:
     has_test = any(name.endswith("/test") for name in tests)
-    scored = tests if has_test else {"valid": list(valid[:2000]), **tests}
+    scored = tests if has_test or not valid else {"valid": list(valid[:2000]), **tests}
     evaluations = {name: _evaluate(model, examples, objects) for name, examples in scored.items()}
-    encoders = ", ".join(f"`{branch.encoder.name}` at {branch.encoder.size} px" for branch in model.config.branches)
+    encoders = ", ".join({f"`{each.encoder.name}` at {each.encoder.size} px": 0 for each in model.config.branches})
     caveat = (
-        "None of these images was trained or tuned on" if has_test else "Training was tuned on valid, so these flatter"
+        "None of these images was trained or tuned on"
+        if has_test or not valid
+        else "Training was tuned on valid, so these flatter"
     )
     heads = list(filter(None, (head.card() for head in model.interpreter.heads)))
     sections = [

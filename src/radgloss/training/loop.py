@@ -24,7 +24,10 @@ from radgloss.training.processes import Processes
 
 History = list[dict[str, float]]
 RandomFor = Callable[[int], np.random.Generator]  # an example's own, whichever process and batch it falls in
-_SECONDS_BETWEEN_CHECKPOINTS = 5
+Parts = list[tuple[Any, float]]  # of a batch, each with its share
+Report = Callable[[dict[str, float], int], None]  # values by name, and the step or epoch
+_SECONDS_BETWEEN_CHECKPOINTS = 20
+_SHARE_SPENT_SAVING = 0.02
 
 
 class Task(Protocol):
@@ -65,6 +68,14 @@ def rate_factor(schedule: Schedule, step: int, steps: int, epoch: int) -> float:
     if schedule.decay == "linear":
         return min((step + 1) / (0.08 * steps), 1, 1.3 * (steps - step) / steps)
     return 1
+
+
+def best_epoch(history: History, schedule: Schedule) -> int:
+    """Counted from 0."""
+    if schedule.best_by in ("last", "late-mean"):
+        return len(history) - 1
+    by_f1 = schedule.best_by == "micro-f1" and "micro-f1" in history[0]
+    return int(np.argmax([row["micro-f1"] if by_f1 else -row["loss"] for row in history]))
 
 
 def _has_depthwise_convolutions(module: nn.Module) -> bool:
@@ -112,60 +123,74 @@ class Trainer:
         self.epochs = math.ceil(self.steps / self.steps_per_epoch)
         self.history: History = []
         self.best: dict[str, Tensor] = {}
+        self._losses: list[float] = []  # of the epoch that is under way
+        self._report: Report = lambda values, step: None
+        self._save_due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
 
-    def batches(self, epoch: int) -> Iterator[tuple[Any, float]]:
-        """This process's part of each batch, and the share of the batch that it is."""
+    def batches(self, epoch: int, first: int = 0) -> Iterator[Parts]:
+        """This process's parts of each batch, from the `first` of an epoch on."""
 
-        def load(rows: np.ndarray) -> tuple[Any, float]:
-            own = rows[self.processes.rank :: self.processes.size]
-            batch = self.task.load(
-                own if len(own) else rows, lambda row: np.random.default_rng([self.seed, epoch, row])
-            )
-            return batch, len(own) / len(rows)
+        def load(rows: np.ndarray) -> Parts:
+            parts = np.array_split(rows, min(self.schedule.accumulate, len(rows)))
+            shares = [(part[self.processes.rank :: self.processes.size], part) for part in parts]
+            return [
+                (self.task.load(own if len(own) else part, random_for), len(own) / len(rows)) for own, part in shares
+            ]
+
+        def random_for(row: int) -> np.random.Generator:
+            return np.random.default_rng([self.seed, epoch, row])
 
         plans = self.task.plans(self.schedule.batch_size, np.random.default_rng([self.seed, epoch]))
-        return ordered_map(load, plans[: int(self.steps - epoch * self.steps_per_epoch)])
+        return ordered_map(load, plans[first : int(self.steps - epoch * self.steps_per_epoch)])
 
-    def step(self, batch: Any, share: float, factor: float) -> float:
+    def step(self, parts: Parts, factor: float) -> float:
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak"] * factor
-        with self.autocast, self._kernels():
-            loss = self._loss(batch) * share * self.processes.size
         self.optimiser.zero_grad()
-        self.scaler.scale(loss).backward()
+        losses = []
+        for batch, share in parts:
+            with self.autocast, self._kernels():
+                loss = self._loss(batch) * share * self.processes.size
+            self.scaler.scale(loss).backward()
+            losses.append(loss.detach())
         if self.schedule.clip:
             self.scaler.unscale_(self.optimiser)
             nn.utils.clip_grad_norm_(self.weights, self.schedule.clip, foreach=True)
         self.scaler.step(self.optimiser)
         self.scaler.update()
-        if not math.isfinite(value := loss.item()):
+        if not math.isfinite(value := float(sum(losses))):
             raise RadglossError(f"{self.task.label}: the loss is no longer finite; lower the learning rate")
         return value
 
+    def _seed(self, step: int) -> None:
+        """Seeding each step makes a resumed run equal an unbroken one."""
+        seed = int(np.random.SeedSequence([self.seed, self.processes.rank, step]).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.processes.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
     def _train_epoch(self, epoch: int) -> float:
-        # Seeding each epoch makes a resumed run equal an unbroken one.
-        torch.manual_seed(self.seed * 10_000 + epoch + (self.processes.rank << 16))
-        first = epoch * self.steps_per_epoch
+        first, done = epoch * self.steps_per_epoch, len(self._losses)
         count = int(min(self.steps_per_epoch, self.steps - first))
         label = f"{self.task.label}, epoch {epoch + 1} of {self.epochs}"
         self.task.module.train()
-        losses = []
-        for step, (batch, share) in enumerate(track(self.batches(epoch), label, count), first):
-            losses.append(self.step(batch, share, rate_factor(self.schedule, step, int(self.steps), epoch)))
+        for step, parts in enumerate(track(self.batches(epoch, done), label, count - done), first + done):
+            self._seed(step)
+            self._losses.append(self.step(parts, rate_factor(self.schedule, step, int(self.steps), epoch)))
             if self.schedule.averaging:
                 decay = min(self.schedule.averaging, (1 + step) / (10 + step))
                 get_ema_multi_avg_fn(decay)(self.average, [weight.detach() for weight in self.weights], None)
-        return float(np.mean(losses))
+            self._report({f"{self.task.label}/step-loss": self._losses[-1]}, step)
+            self._save()
+        mean, self._losses = float(np.mean(self._losses)), []
+        return mean
 
     def _swap_in_average(self) -> None:
         for weight, average in zip(self.weights, self.average, strict=False):
             weight.data, average.data = average.data, weight.data
 
     def _best_epoch(self) -> int:
-        if self.schedule.best_by in ("last", "late-mean"):
-            return len(self.history) - 1
-        by_f1 = self.schedule.best_by == "micro-f1" and "micro-f1" in self.history[0]
-        return int(np.argmax([row["micro-f1"] if by_f1 else -row["loss"] for row in self.history]))
+        return len(self.history) - 1 if self._stop_after else best_epoch(self.history, self.schedule)
 
     def _keep_weights(self) -> None:
         latest, count = _snapshot(self.task.module), len(self.history) - self.epochs // 2
@@ -175,28 +200,39 @@ class Trainer:
         self.best = latest
 
     def _finished(self) -> bool:
-        if len(self.history) >= self.epochs:
+        if len(self.history) >= (self._stop_after or self.epochs):
             return True
         patience = self.schedule.patience
         return bool(self.history and patience and len(self.history) - 1 - self._best_epoch() >= patience)
 
-    def _save(self, checkpoint: Path) -> None:
-        state = {"module": trained_state(self.task.module), "optimiser": self.optimiser.state_dict()}
-        with atomic_file(checkpoint) as temporary, temporary.open("wb") as file:
-            torch.save(state | {"history": self.history, "best": self.best, "average": self.average}, file)
+    def _save(self, now: bool = False) -> None:
+        if not self.processes.is_main or not (now or time.monotonic() > self._save_due):
+            return
+        started = time.monotonic()
+        state: dict[str, Any] = {"module": trained_state(self.task.module), "optimiser": self.optimiser.state_dict()}
+        state |= {"history": self.history, "best": self.best, "average": self.average, "losses": self._losses}
+        with atomic_file(self._checkpoint) as temporary, temporary.open("wb") as file:
+            torch.save(state | {"scaler": self.scaler.state_dict(), "epochs": self.epochs}, file)
+        took = time.monotonic() - started
+        self._save_due = time.monotonic() + max(_SECONDS_BETWEEN_CHECKPOINTS, took / _SHARE_SPENT_SAVING)
 
-    def _resume(self, checkpoint: Path) -> None:
-        state = torch.load(checkpoint, map_location=self.weights[0].device, weights_only=True)
+    def _resume(self) -> None:
+        state = torch.load(self._checkpoint, map_location=self.weights[0].device, weights_only=True)
+        if state["epochs"] > self.epochs:  # its rates were laid over a longer run
+            return
         restore(self.task.module, state["module"])
         self.optimiser.load_state_dict(state["optimiser"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
         self.history, self.best, self.average = state["history"], state["best"], state["average"]
-        log.info("%s: resuming after epoch %d", self.task.label, len(self.history))
+        self._losses = state["losses"]
+        log.info("%s: resuming after %d epochs and %d steps", self.task.label, len(self.history), len(self._losses))
 
-    def fit(self, checkpoint: Path) -> History:
-        """Leaves the module with its best weights, in evaluation mode."""
+    def fit(self, checkpoint: Path, stop_after: int | None = None, report: Report | None = None) -> History:
+        """Leaves the module with its best weights, or with those of epoch `stop_after`, in evaluation mode."""
+        self._checkpoint, self._stop_after, self._report = checkpoint, stop_after, report or self._report
         if self.processes.broadcast(checkpoint.exists()):
-            self._resume(checkpoint)
-        saved = time.monotonic()
+            self._resume()
         while not self._finished():
             started = time.monotonic()
             train_loss = self._train_epoch(len(self.history))
@@ -210,9 +246,10 @@ class Trainer:
             self._swap_in_average()
             shown = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
             log.info("%s, epoch %d of %d: valid %s", self.task.label, len(self.history), self.epochs, shown)
-            if self.processes.is_main and (self._finished() or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS):
-                self._save(checkpoint)
-                saved = time.monotonic()
+            self._report(
+                {f"{self.task.label}/{name}": own for name, own in self.history[-1].items()}, len(self.history)
+            )
+            self._save(now=self._finished())
         restore(self.task.module, self.best)
         self.task.module.eval()
         return self.history

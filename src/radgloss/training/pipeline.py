@@ -1,11 +1,10 @@
 """`radgloss train`: a corpus and a preset in, a model folder out."""
 
-import json
 import logging
 import os
-import tempfile
+import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,11 +13,12 @@ from radgloss.datasets.layouts import read_corpus
 from radgloss.datasets.tables import read_table
 from radgloss.errors import InputError, UsageError, require_extra
 from radgloss.inference.model import Model, load
-from radgloss.models.config import MODEL_FORMAT, ModelConfig
-from radgloss.models.folder import new_model, seal
+from radgloss.models.config import MODEL_FORMAT
+from radgloss.models.folder import CHECKPOINTS, open_folder
 from radgloss.progress import log
 from radgloss.storage.files import PathLike, as_paths, workspace, workspace_of
-from radgloss.training.presets import Preset, merged, resolve_preset
+from radgloss.training.presets import Preset, merged, only_adds_epochs, resolve_preset
+from radgloss.training.tracking import check_trackers
 
 
 def _extra_text(tables: Sequence[PathLike], corpora: Sequence[Corpus]) -> list[Example]:
@@ -35,7 +35,7 @@ def _extra_text(tables: Sequence[PathLike], corpora: Sequence[Corpus]) -> list[E
 
 def _with_sources(preset: Preset, has_text: bool, has_object_files: bool) -> Preset:
     language = preset.captioner.language if preset.captioner else None
-    if has_text and language:
+    if has_text and (language or (preset.captioner and preset.captioner.vision_language)):
         raise UsageError("--text trains the compact decoder, and this preset has a language model")
     if not has_object_files:
         return preset
@@ -54,66 +54,14 @@ def _read_corpora(data: Sequence[Path], out: Path) -> list[Corpus]:
     return corpora
 
 
-def _run_stages(
-    preset: Preset,
-    corpora: list[Corpus],
-    text: list[Example],
-    objects: list[str],
-    about_data: str,
-    device: str,
-    out: Path,
-) -> bool:
-    """True in the process that wrote the model."""
-    from radgloss.linking.linker import concept_names
-    from radgloss.training.captioners.language import check_language
-    from radgloss.training.captioners.stage import fit_captioner
-    from radgloss.training.card import measure, write_card
-    from radgloss.training.curves import write_curves
-    from radgloss.training.processes import Processes
-    from radgloss.training.splits import training_splits
-    from radgloss.training.stages import TrainingRun
-
-    processes = Processes(device)
-    with ExitStack() as stack:
-        if processes.is_main:
-            stack.enter_context(workspace(out))
-        else:
-            log.setLevel(logging.ERROR)
-        if preset.captioner and preset.captioner.language:
-            check_language(preset.captioner, processes)
-        splits = training_splits(corpora)
-        log.info("Training %s on %d images, with %d for validation", preset.name, len(splits.train), len(splits.valid))
-        run = TrainingRun(preset, splits, processes, workspace_of(out))
-        run.tune_encoder()
-        known = concept_names() | {cui: name for corpus in corpora for cui, name in corpus.names.items()}
-        names = {cui: known[cui] for cui in getattr(run.heads.get("concepts"), "labels", ()) if known.get(cui)}
-        with new_model(out) if processes.is_main else tempfile.TemporaryDirectory() as place:
-            reduced_precision = run.encode(folder := Path(place))
-            run.fit_heads()
-            branch = run.finish_branch(folder, reduced_precision)
-            captioner = fit_captioner(run, folder, text, names, objects)
-            if not processes.is_main:
-                return False
-            seal(folder, ModelConfig(name=preset.name, branches=[branch], names=names, captioner=captioner))
-            record = {
-                "preset": preset.model_dump(mode="json"),
-                "images": {"train": len(splits.train), "valid": len(splits.valid), "skipped": splits.skipped},
-                "extra_captions": len(text),
-                "device": processes.device.type,
-                "processes": processes.size,
-                "curves": run.curves,
-            }
-            (folder / "training.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
-            write_curves(folder, run.curves)
-            del run
-            device = str(processes.device) if preset.torch_weights else "cpu"
-            measure(folder, splits.held_out, splits.valid, preset.may_borrow_domain_check, device)
-            write_card(load(folder, device), splits.tests, splits.valid, objects, preset.about, about_data)
-        for checkpoint in workspace_of(out).glob("*.checkpoint"):
-            checkpoint.unlink()
-    if splits.skipped:
-        log.warning("Skipped %d listed images that were missing, unreadable or without labels", splits.skipped)
-    return True
+def _continues(out: Path, preset: Preset) -> bool:
+    """Whether the model that is there has this recipe with fewer epochs, and still has its checkpoints."""
+    if not any(out.glob(f"{CHECKPOINTS}/*.checkpoint")):
+        return False
+    with suppress(InputError):
+        before, after = open_folder(out).record.get("preset"), preset.model_dump(mode="json")
+        return before != after and only_adds_epochs(before, after)
+    return False
 
 
 def train(
@@ -126,10 +74,14 @@ def train(
     text: Sequence[PathLike] = (),
     objects: Sequence[PathLike] = (),
     about_data: str = "",
+    folds: int = 0,
+    seeds: int = 1,
+    refit: bool = False,
+    log_with: Sequence[str] = (),
     device: str = "auto",
     overwrite: bool = False,
 ) -> Model | None:
-    """Trains a model. An interrupted run resumes when it is called again.
+    """Trains a model. An interrupted run resumes when it is called again, and a finished one with more epochs.
 
     Args:
         data: One corpus or several. Each may have captions, concepts, attributes or any of them.
@@ -140,6 +92,10 @@ def train(
         text: Tables of captions without images, and their concepts, for the compact decoder.
         objects: VinVL's files, in place of the built-in detector.
         about_data: Markdown on the data and its licence, for the card.
+        folds: Trains a model for each of this many folds of train, and saves their out-of-fold probabilities.
+        seeds: Trains this many models, of each fold. The result is the mean of them all.
+        refit: Then trains again on train and valid together, for the epochs that valid chose.
+        log_with: Any of "tensorboard" and "mlflow".
         device: "auto", "cpu" or "cuda".
         overwrite: Replaces a model that is already at `out`.
 
@@ -152,8 +108,43 @@ def train(
     destination, object_files = Path(os.path.abspath(out)), [os.fspath(file) for file in objects]
     left_out = {"captioner": None} if only == "concepts" else {"concepts": False} if only else {}
     settings = _with_sources(resolve_preset(preset, {**(changes or {}), **left_out}), bool(text), bool(object_files))
-    MODEL_FORMAT.check_destination(destination, overwrite)
+    if folds == 1 or folds < 0 or seeds < 1:
+        raise UsageError("folds are 2 or more, and seeds 1 or more")
+    is_several = bool(folds or seeds > 1 or settings.members)
+    continues = not (is_several or refit) and _continues(destination, settings)
+    MODEL_FORMAT.check_destination(destination, overwrite or continues)
     require_extra("train", "Training", "torch", "timm", "onnx", "onnxscript", "sklearn")
+    check_trackers(log_with)
+    shared = {key: value for key, value in merged({}, changes or {}).items() if key not in ("captioner", "members")}
+    others = [resolve_preset(name, shared | {"captioner": None}) for name in settings.members]
     corpora = _read_corpora(as_paths(data), destination)
-    wrote = _run_stages(settings, corpora, _extra_text(text, corpora), object_files, about_data, device, destination)
-    return load(destination) if wrote else None
+
+    from radgloss.linking.linker import concept_names
+    from radgloss.training.captioners.language import check_language
+    from radgloss.training.ensembles.folds import train_several
+    from radgloss.training.job import Job
+    from radgloss.training.processes import Processes
+    from radgloss.training.splits import training_splits
+
+    processes = Processes(device)
+    names = concept_names() | {cui: name for corpus in corpora for cui, name in corpus.names.items()}
+    job = Job(destination, processes, names, _extra_text(text, corpora), object_files, about_data, log_with, overwrite)
+    if not processes.is_main:
+        log.setLevel(logging.ERROR)
+    with workspace(destination) if processes.is_main else nullcontext():
+        if settings.captioner:
+            check_language(settings.captioner, processes)
+        splits = training_splits(corpora)
+        if is_several:
+            train_several(job, [settings, *others], splits, folds, seeds, refit)
+        elif refit:
+            earlier = job.fit_part("first", settings, splits)
+            job.fit(settings, splits.with_valid_trained_on(), destination, earlier)
+        else:
+            job.fit(settings, splits, destination, continues=continues)
+        if not processes.is_main:
+            return None
+        shutil.rmtree(workspace_of(destination) / "parts", ignore_errors=True)
+    if splits.skipped:
+        log.warning("Skipped %d listed images that were missing, unreadable or without labels", splits.skipped)
+    return load(destination)

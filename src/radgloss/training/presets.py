@@ -11,18 +11,19 @@ from pydantic import Field, PositiveInt, ValidationError
 from radgloss.errors import UsageError, list_faults
 from radgloss.heads.base import HeadRecipe
 from radgloss.models.config import Decoding
-from radgloss.networks.specs import DecoderSpec, EncoderSpec, LanguageSpec
+from radgloss.networks.specs import DecoderSpec, EncoderSpec, LanguageSpec, VisionLanguageSpec
 from radgloss.storage.formats import Settings
 
 # TOML has no null, so `false` turns these off.
 _OPTIONAL = {"captioner", "tuning", "blocks", "patience", "max_steps", "clip", "averaging", "pretrained_learning_rate"}
-_OPTIONAL |= {"language", "objects", "qformer", "lora_rank", "first_stage", "teacher"}
+_OPTIONAL |= {"language", "objects", "qformer", "lora_rank", "first_stage", "teacher", "vision_language"}
 
 
 class Schedule(Settings):
     epochs: PositiveInt = 15
     max_steps: PositiveInt | None = None  # a budget; the schedule is laid over whichever ends first
     batch_size: PositiveInt = 32
+    accumulate: PositiveInt = 1  # a batch is run in this many parts, to save memory
     optimiser: Literal["adam", "adamw"] = "adamw"
     learning_rate: float = Field(default=2e-3, gt=0)
     # For a language model, or an encoder's last block. Default: learning_rate.
@@ -71,6 +72,7 @@ class CaptionSchedule(Schedule):
 class Captioning(Settings):
     decoder: DecoderSpec = DecoderSpec()
     language: LanguageSpec | None = None  # in place of the compact decoder
+    vision_language: VisionLanguageSpec | None = None  # the same, and it reads the picture for itself
     first_stage: CaptionSchedule | None = None  # BLIP-2's three objectives, for a Q-Former
     shard: bool = False  # spreads a frozen language model over the training processes
     concepts: bool = True  # whether it reads them
@@ -91,6 +93,7 @@ class Preset(HeadRecipe):
     captioner: Captioning | None = None
     int8: bool = False  # used only if it keeps the features
     torch_weights: bool = True
+    members: list[str] = []  # further presets, which are trained too and blended with this one
     seed: int = Field(default=0, ge=0)
 
     @property
@@ -134,6 +137,13 @@ def resolve_preset(name: str, changes: Mapping[str, Any] | None = None) -> Prese
         return Preset.model_validate(merged(table, wanted))
     except ValidationError as error:
         raise UsageError(f"preset {name}: {list_faults(error)}") from None
+
+
+def only_adds_epochs(before: Any, after: Any, key: str = "") -> bool:
+    """Of two presets' fields. True also where they are equal."""
+    if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
+        return all(only_adds_epochs(before[name], after[name], name) for name in before)
+    return after >= before if key == "epochs" else after == before
 
 
 def parse_changes(file: Path | None, assignments: list[str]) -> dict[str, Any]:

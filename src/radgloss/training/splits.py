@@ -1,7 +1,7 @@
 """The images of a corpus that training can use, on either side of a split that leaks nothing."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,11 @@ class Splits:
     def held_out(self) -> list[Example]:
         return [*self.valid[:_MOST_TESTED], *(example for own in self.tests.values() for example in own)]
 
+    def with_valid_trained_on(self) -> Splits:
+        seen = set(content_hashes(self.valid))
+        tests = {name: left for name, own in self.tests.items() if (left := unseen(own, seen))}
+        return replace(self, train=self.train + self.valid, tests=tests)
+
 
 def _fault(source: Source) -> str | None:
     try:
@@ -46,7 +51,7 @@ def usable(examples: Sequence[Example]) -> list[Example]:
 
 
 def content_hashes(examples: Sequence[Example]) -> list[int]:
-    return [int(digest[:16], 16) for digest in ordered_map(Source.digest, [example.image for example in examples])]
+    return list(ordered_map(Source.short_hash, [example.image for example in examples]))
 
 
 def unseen(examples: Sequence[Example], fitted_on: Collection[int]) -> list[Example]:
@@ -88,6 +93,17 @@ def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]
         if len(held) < _VALID_SHARE * len(examples):
             held.update(groups[number])
     return [each for row, each in enumerate(examples) if row not in held], [examples[row] for row in sorted(held)]
+
+
+def fold_numbers(examples: Sequence[Example], folds: int) -> np.ndarray:
+    """Each example's. The same on every run, with each patient, study or article in one."""
+    if len(groups := related_rows(examples)) < folds:
+        raise InputError(f"{folds} folds need as many patients, studies or articles, and there are {len(groups)}")
+    numbers, sizes = np.zeros(len(examples), int), np.zeros(folds, int)
+    for at in sorted(np.random.default_rng(0).permutation(len(groups)).tolist(), key=lambda at: -len(groups[at])):
+        numbers[groups[at]] = smallest = sizes.argmin()
+        sizes[smallest] += len(groups[at])
+    return numbers
 
 
 def tests_of(corpora: Sequence[Corpus], fitted_on: Collection[int]) -> dict[str, list[Example]]:

@@ -17,7 +17,7 @@ from radgloss.hardware import keep_freed_memory
 from radgloss.heads.base import Head
 from radgloss.heads.kinds import HEAD_KINDS
 from radgloss.models.config import BranchConfig
-from radgloss.models.folder import FITTED_ON
+from radgloss.models.folder import FITTED_ON, ModelFolder, copy_files
 from radgloss.networks.encoders import Encoder, EncoderGraph
 from radgloss.networks.heads import FeedForward, Heads, KClipMed, Neighbours
 from radgloss.networks.specs import EncoderSpec
@@ -29,7 +29,7 @@ from radgloss.training.augmentation.off_topic import drawn
 from radgloss.training.export import export_encoder, export_graph, save_weights
 from radgloss.training.features import FeatureStore
 from radgloss.training.head_tasks import CachedFeatureTask, FineTuningTask
-from radgloss.training.loop import History, Task, Trainer
+from radgloss.training.loop import History, Report, Task, Trainer, best_epoch
 from radgloss.training.presets import Preset, Schedule
 from radgloss.training.processes import Processes
 from radgloss.training.splits import Splits, content_hashes
@@ -50,14 +50,27 @@ def _spread_out[T](items: Sequence[T], count: int) -> list[T]:
 
 
 class TrainingRun:
-    """`examples` and `features` have the splits "train" and "valid". Train ends with further off-topic pictures."""
+    """`examples` and `features` have the splits "train" and "valid". Train ends with further off-topic pictures.
 
-    def __init__(self, preset: Preset, splits: Splits, processes: Processes, checkpoints: Path) -> None:
+    A refit takes its numbers of epochs, its calibration and its thresholds from the `earlier` model.
+    """
+
+    def __init__(
+        self,
+        preset: Preset,
+        splits: Splits,
+        processes: Processes,
+        checkpoints: Path,
+        earlier: ModelFolder | None = None,
+    ) -> None:
         self.preset, self.splits, self.processes, self.device = preset, splits, processes, processes.device
         self._checkpoints, self._hashes = checkpoints, content_hashes(splits.train)
-        self.heads = {
-            head.name: head for kind in HEAD_KINDS for head in kind.for_corpus(splits.train, splits.held_out, preset)
+        new = (head for kind in HEAD_KINDS for head in kind.for_corpus(splits.train, splits.held_out, preset))
+        self.heads: dict[str, Head] = {
+            head.name: head for head in (earlier.config.branches[0].heads if earlier else new)
         }
+        self._earlier, self.used_checkpoints = earlier, list[Path]()
+        self.report: Report | None = None
         self._check_trainable()
         off_topic = [example for example in splits.train if example.off_topic]
         self._off_topic = off_topic + drawn(min(600, max(8, len(splits.train) // 16)))
@@ -67,7 +80,7 @@ class TrainingRun:
         self.tokens: dict[str, np.ndarray | None] = {}
         self._trained: list[str] = []
         labels = [(each.caption, each.cuis, each.prompt, each.attributes) for each in splits.train + splits.valid]
-        self._key = text_digest(
+        self.inputs_digest = self._key = text_digest(
             self._hashes, content_hashes(splits.valid), labels, self.heads, preset.encoder, preset.loss, preset.seed
         )
 
@@ -91,9 +104,12 @@ class TrainingRun:
 
     def fit(self, task: Task, schedule: Schedule, *settings: object) -> None:
         """A checkpoint is named after all that led up to it, so a changed run never resumes a stale one."""
-        self._key = text_digest(self._key, task.label, schedule, settings)
+        name = text_digest(self._key, task.label, schedule.model_dump(exclude={"epochs"}), settings)
+        self._key = text_digest(name, schedule.epochs)
+        self.used_checkpoints.append(checkpoint := self._checkpoints / f"{name}.checkpoint")
+        stop_after = best_epoch(self._earlier.record["curves"][task.label], schedule) + 1 if self._earlier else None
         trainer = Trainer(task, schedule, self.processes, self.preset.seed)
-        self.curves[task.label] = trainer.fit(self._checkpoints / f"{self._key}.checkpoint")
+        self.curves[task.label] = trainer.fit(checkpoint, stop_after, self.report)
 
     def _sample_pixels(self) -> np.ndarray:
         spec, examples = self.preset.encoder, _spread_out(self.splits.train, _SAMPLE_IMAGES)
@@ -115,19 +131,22 @@ class TrainingRun:
             self.network.standardise_like(torch.cat([self.encoder(batch) for batch in batches]))
         teacher = self.teacher_features(tuning.teacher) if tuning.teacher else None
         task = FineTuningTask(self.network, [*self.heads.values()], self.examples, self.preset, self.encoder, teacher)
-        self.fit(task, tuning.schedule, tuning)
+        self.fit(task, tuning.schedule, tuning.model_dump(exclude={"schedule"}))
         self._trained = task.names
         if "words" not in self.heads:  # at most the domain check is left to fit, and a sample will do for that
             sample = _spread_out(self.splits.train, max(_LEAST_FOR_DOMAIN_CHECK, len(self.splits.train) // 10))
             self.examples = self.examples | {"train": sample + self._off_topic}
 
-    def encode(self, folder: Path) -> bool:
+    def encode(self, folder: Path, same_encoder: ModelFolder | None = None) -> bool:
         """Exports the encoder, and takes features from that graph, as inference will. True if bfloat16 is safe."""
-        log.info("Exporting the encoder")
         file = folder / BRANCH / "encoder.onnx"
-        reduced_precision = export_encoder(
-            self.encoder, self._sample_pixels(), file, self.preset.int8, not self._trained
-        )
+        if same_encoder:
+            copy_files(same_encoder, BRANCH, file.parent, file.name.__eq__)
+            reduced_precision = same_encoder.config.branches[0].reduced_precision
+        else:
+            log.info("Exporting the encoder")
+            samples = self._sample_pixels()
+            reduced_precision = export_encoder(self.encoder, samples, file, self.preset.int8, not self._trained)
         outputs = ["features", "tokens"] if self.preset.captioner and self.preset.captioner.language else ["features"]
         graph: Graph = (
             OnnxGraph(file, outputs, reduced_precision)
@@ -165,7 +184,7 @@ class TrainingRun:
         self.network.cpu().eval()
         self.network.typicality.fit(self.network.standardised(real), self._valid_outputs())
         outputs = self._valid_outputs()
-        for name, head in self.heads.items():
+        for name, head in () if self._earlier else self.heads.items():
             if rows := [row for row, example in enumerate(self.splits.valid) if head.labels_of(example) is not None]:
                 valid = [self.splits.valid[row] for row in rows]
                 self.heads[name] = head.fitted(outputs[name][rows].numpy(), valid, self.preset)

@@ -21,6 +21,7 @@ from radgloss.networks.backbones import repeated_blocks
 from radgloss.networks.captioners.bart import BartContextGraph, BartStepGraph
 from radgloss.networks.captioners.language import LanguageCaptioner
 from radgloss.networks.captioners.qformer import FirstStage
+from radgloss.networks.captioners.vision_language import check_vision_language
 from radgloss.networks.pretrained import check_fits, frozen_dtype, load_language_model, loading, revision_of
 from radgloss.networks.specs import LanguageSpec
 from radgloss.networks.state import trained_state
@@ -42,7 +43,12 @@ def _dtype(settings: Captioning, processes: Processes) -> torch.dtype:
 
 def check_language(settings: Captioning, processes: Processes) -> None:
     """All that can be known to be wrong before the hours of encoding."""
-    assert settings.language
+    if settings.vision_language:
+        if settings.language:
+            raise UsageError("captioner.language and captioner.vision_language each write the caption; keep one")
+        check_vision_language(settings.vision_language, processes.device, _dtype(settings, processes))
+    if not settings.language:
+        return
     if settings.first_stage and not settings.language.qformer:
         raise UsageError("captioner.first_stage trains a Q-Former, and captioner.language.qformer is off")
     shards = processes.size if settings.shard else 1

@@ -18,6 +18,7 @@ from radgloss.ontology.words import opening_sentence
 from radgloss.training.captioners.language import fit_language
 from radgloss.training.captioners.lexicon import build_lexicon
 from radgloss.training.captioners.tasks import CompactTask, SplitInputs
+from radgloss.training.captioners.vision_language import fit_vision_language
 from radgloss.training.export import export_graph, save_weights
 from radgloss.training.presets import Captioning
 from radgloss.training.splits import related_rows
@@ -63,7 +64,7 @@ def _fit_compact(
     decoder = CompactDecoder(settings.decoder, run.encoder.width, inputs.width - 1, len(table.number))
     text_only = splits[0].examples[len(splits[0].embeddings) :]
     task = CompactTask(decoder.to(run.processes.device), inputs, *splits, shown)
-    run.fit(task, settings.schedule.for_corpus(task.size), settings, text_only)
+    run.fit(task, settings.schedule.for_corpus(task.size), settings.model_dump(exclude={"schedule"}), text_only)
 
     samples = {"embedding": torch.zeros(2, run.encoder.width), "concepts": torch.zeros(2, inputs.width)}
     export_graph(ContextGraph(decoder), samples, folder / "captioner/context.onnx")
@@ -95,7 +96,9 @@ def fit_captioner(
     shown = _share_shown(run) if settings.concepts and "concepts" in run.heads else {}
 
     torch.manual_seed(run.preset.seed)
-    if settings.language:
+    if settings.vision_language:
+        own = fit_vision_language(run, settings, folder, splits, shown, names)
+    elif settings.language:
         own = fit_language(run, settings, folder, lexicon.words, splits, shown, names, object_files)
     else:
         _fit_compact(run, settings, folder, table, splits, shown)

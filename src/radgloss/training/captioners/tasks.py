@@ -40,7 +40,7 @@ class SplitInputs:
     objects: Any = None
 
 
-class _CaptionTask:
+class CaptionTask:
     label = "Captioner"
     module: nn.Module
 
@@ -91,7 +91,7 @@ class _CaptionTask:
         return {"loss": total * _TYPICAL_LENGTH / sum(map(len, targets.values()))}
 
 
-class CompactTask(_CaptionTask):
+class CompactTask(CaptionTask):
     def __init__(self, decoder: CompactDecoder, inputs: CompactInputs, *data: Any) -> None:
         super().__init__(*data)
         self.module, self._inputs = decoder, inputs
@@ -103,7 +103,7 @@ class CompactTask(_CaptionTask):
         return {"embedding": split.embeddings[np.where(has_image, rows, 0)] * has_image[:, None], "concepts": shown}
 
 
-class LanguageTask(_CaptionTask):
+class LanguageTask(CaptionTask):
     def __init__(
         self, captioner: LanguageCaptioner, spec: LanguageSpec, tokenizer: Tokenizer, names: dict[str, str], *data: Any
     ) -> None:
@@ -126,7 +126,7 @@ class LanguageTask(_CaptionTask):
         return arrange(self._spec, split.tokens[rows], objects, texts, self.captioner.is_causal)
 
 
-class FirstStageTask(_CaptionTask):
+class FirstStageTask(CaptionTask):
     label = "Q-Former"
 
     def __init__(self, stage: FirstStage, standardise: Standardise, train: SplitInputs, valid: SplitInputs) -> None:

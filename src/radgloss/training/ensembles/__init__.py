@@ -1,0 +1,1 @@
+"""Several models, or files of their probabilities, become one answer."""
