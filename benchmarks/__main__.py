@@ -15,13 +15,14 @@ GROUPS = (
     "scoring",
     "searching",
     "preparing",
+    "blending",
     "training",
     "captioning",
 )
 
 parser = argparse.ArgumentParser(description="Times radgloss beside its baselines. Run nothing else meanwhile.")
 parser.add_argument("data", type=Path, help="the folder that holds roco-mini and rocov2-labels")
-parser.add_argument("groups", nargs="*", default=GROUPS, help=f"any of {', '.join(GROUPS)}")
+parser.add_argument("groups", nargs="*", default=GROUPS, help=f"any of {', '.join(GROUPS)}; or gpu")
 parser.add_argument("--models", type=Path, help="the folder that benchmarks.presets filled, to time the union too")
 arguments = parser.parse_args()
 

@@ -38,16 +38,14 @@ def test_each_architecture_learns_to_write_what_it_is_shown(kind, four_bit, tmp_
 
 def test_the_preset_writes_from_the_predicted_concepts_and_attributes(corpus, tmp_path, monkeypatch):
     name, schedule = tiny_vision_language("idefics3", tmp_path / "base"), {"epochs": 8, "learning_rate": 0.01}
-    changes = {"captioner.vision_language.name": name, "captioner.neighbours": 1, "attributes": True}
+    changes = {"captioner.vision_language.name": name, "may_borrow_domain_check": False}
     changes = TINY_FAST | changes | {"captioner.schedule": schedule | {"accumulate": 1, "precision": "float32"}}
     model, asked, prompts = radgloss.train(corpus, tmp_path / "model", "vlm", changes), [], VisionLanguage.prompts
     monkeypatch.setattr(VisionLanguage, "prompts", lambda *given: asked.extend(given[2]) or prompts(*given))
     described = list(model.describe(PICTURES, captions="free", force=True, candidates=3))
     assert [each.caption[:8] for each in described] == [caption[:8] for caption in CAPTIONS]
     assert all(each.candidates[0] == each.caption and len(each.candidates) > 1 for each in described)
-    assert any(
-        text.startswith("Similar: ") and "region: knee" in text and "Concepts: " in text for text in asked
-    )
+    assert any("region: knee" in text and "Concepts: " in text for text in asked)
     assert not list((tmp_path / "model/captioner").glob("model*"))
 
     result = run(

@@ -22,7 +22,7 @@ def tiny_detr(folder):
     return {"detector": str(folder), "size": 32}
 
 
-def _tokenizer():
+def tiny_tokenizer():
     """Too few merges for whole words, so most take several pieces."""
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -53,7 +53,7 @@ def tiny_language_model(kind, folder):
     torch.manual_seed(0)
     auto = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
     auto.from_config(config).save_pretrained(folder)
-    _tokenizer().save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
     return str(folder)
 
 
@@ -71,13 +71,13 @@ def tiny_siglip(folder):
     text = SHAPE | {"vocab_size": 285, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
     transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=VISION)).save_pretrained(folder)
     pictures = transformers.SiglipImageProcessor(size={"height": 32, "width": 32})
-    transformers.SiglipProcessor(pictures, _tokenizer()).save_pretrained(folder)
+    transformers.SiglipProcessor(pictures, tiny_tokenizer()).save_pretrained(folder)
     return str(folder)
 
 
 def tiny_vision_language(kind, folder):
     """SmolVLM's architecture, Qwen2-VL's or BLIP's."""
-    hf, tokenizer = transformers, _tokenizer()
+    hf, tokenizer = transformers, tiny_tokenizer()
     text = SHAPE | {"vocab_size": 300, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
     text |= {"initializer_range": 0.2}
     if kind == "idefics3":

@@ -1,8 +1,10 @@
 """Keeps dependencies from reporting on their use. Only this process is affected."""
 
+import logging
 import os
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 _OPT_OUTS = (
@@ -32,3 +34,11 @@ def import_without(module: str, *hidden: str) -> ModuleType:
 def import_openvino() -> ModuleType:
     """OpenVINO without its model converter, which reports on import and, in some releases, ignores the opt-out."""
     return import_without("openvino", "openvino.tools.ovc")
+
+
+def import_peft() -> ModuleType:
+    """peft imports bitsandbytes, which asks the hub for a kernel if the `kernels` package is there."""
+    if find_spec("bitsandbytes"):
+        logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+        import_without("bitsandbytes", "kernels")
+    return import_module("peft")

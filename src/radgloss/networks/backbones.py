@@ -3,6 +3,7 @@
 import inspect
 import json
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from radgloss.errors import UsageError
-from radgloss.networks.pretrained import loading, refuse_missing_folder, text_vectors
+from radgloss.networks.pretrained import loading, quietly, refuse_missing_folder, text_vectors
 from radgloss.networks.specs import EncoderSpec
 
 Architecture = dict[str, Any]
@@ -156,6 +157,7 @@ def build_backbone(spec: EncoderSpec, architecture: Architecture | None) -> Back
     if architecture is None:
         refuse_missing_folder(spec.name)
     try:
-        return library(spec, architecture)
+        with quietly() if library is TransformersBackbone else nullcontext():
+            return library(spec, architecture)
     except Exception as error:  # three libraries and the hub each have their own kinds
         raise UsageError(f"encoder {spec.name} cannot be loaded: {' '.join(str(error).split())[:300]}") from error

@@ -26,22 +26,29 @@ def refuse_missing_folder(name: str) -> None:
 
 
 @contextmanager
-def loading(name: str, advice: str = "") -> Iterator[None]:
-    """Keeps transformers quiet, and turns its failures into one line."""
+def quietly() -> Iterator[None]:
     from transformers.utils import logging
 
-    refuse_missing_folder(name)
     level = logging.get_verbosity()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
+    finally:
+        logging.set_verbosity(level)
+
+
+@contextmanager
+def loading(name: str, advice: str = "") -> Iterator[None]:
+    """Keeps transformers quiet, and turns its failures into one line."""
+    refuse_missing_folder(name)
+    try:
+        with quietly():
+            yield
     except RadglossError:
         raise
     except Exception as error:  # the hub, tokenizers and transformers each have their own kinds
         raise UsageError(f"{name}: cannot be loaded ({' '.join(str(error).split())[:250]}){advice}") from error
-    finally:
-        logging.set_verbosity(level)
 
 
 def _model_class(config: Any) -> Any:

@@ -12,6 +12,7 @@ from radgloss.errors import UsageError
 from radgloss.networks.captioners.qformer import QFormer
 from radgloss.networks.specs import LanguageSpec
 from radgloss.networks.standardise import Standardise
+from radgloss.privacy import import_peft
 
 
 class Bridge(nn.Module):
@@ -97,10 +98,9 @@ class LanguageCaptioner(nn.Module):
         if spec.lora_rank:
             if not self.is_causal:
                 raise UsageError(f"{spec.name} is tuned whole; captioner.language.lora_rank is for causal models")
-            from peft import LoraConfig, inject_adapter_in_model
-
-            lora = LoraConfig(r=spec.lora_rank, lora_alpha=2 * spec.lora_rank, target_modules="all-linear")
-            inject_adapter_in_model(lora, model)
+            peft = import_peft()
+            lora = peft.LoraConfig(r=spec.lora_rank, lora_alpha=2 * spec.lora_rank, target_modules="all-linear")
+            peft.inject_adapter_in_model(lora, model)
             for weight in filter(lambda weight: weight.requires_grad, model.parameters()):
                 weight.data = weight.data.float()
         model.set_output_embeddings(_ChosenOutputs(model.get_output_embeddings(), vocabulary))

@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from radgloss.errors import require_extra
 from radgloss.networks.pretrained import check_room, loading
 from radgloss.networks.specs import VisionLanguageSpec
+from radgloss.privacy import import_peft
 
 _NOT_ADAPTED = re.compile(r"vision|visual|image_encoder|audio|lm_head|\.cls\.")
 _ANSWER = "\0"
@@ -44,9 +45,8 @@ def _pretrained(spec: VisionLanguageSpec, device: torch.device, dtype: torch.dty
 
 class VisionLanguage(nn.Module):
     def __init__(self, spec: VisionLanguageSpec, device: torch.device, dtype: torch.dtype) -> None:
-        from peft import LoraConfig, inject_adapter_in_model
-
         super().__init__()
+        peft = import_peft()
         self._spec, self._device, self._dtype = spec, device, dtype
         with loading(spec.name):
             try:  # the network is used only if the model is not here yet
@@ -56,8 +56,8 @@ class VisionLanguage(nn.Module):
         linear = (name for name, layer in self.model.named_modules() if isinstance(layer, nn.Linear))
         targets = [name for name in linear if not _NOT_ADAPTED.search(name)]
         self.model.requires_grad_(False)
-        inject_adapter_in_model(
-            LoraConfig(r=spec.lora_rank, lora_alpha=2 * spec.lora_rank, target_modules=targets), self.model
+        peft.inject_adapter_in_model(
+            peft.LoraConfig(r=spec.lora_rank, lora_alpha=2 * spec.lora_rank, target_modules=targets), self.model
         )
         for weight in self.adapters().values():
             weight.data = weight.data.float()
