@@ -1,6 +1,7 @@
 """Runs the manual's `sh` and `python` examples, in order, in a folder that has the files they name."""
 
 import re
+import runpy
 import shlex
 import shutil
 import zipfile
@@ -39,3 +40,8 @@ def test_examples(corpus, tmp_path, monkeypatch):
 def test_links_lead_somewhere():
     links = [page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert links and [link for link in links if not link.exists()] == []
+
+
+def test_the_reference_is_that_of_the_code():
+    written = runpy.run_path(ROOT / "docs/write_reference.py")["reference"]()
+    assert (ROOT / "docs/reference.md").read_text() == written, "run python docs/write_reference.py"
