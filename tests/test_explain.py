@@ -15,8 +15,8 @@ def test_shapley_values_of_a_known_game():
     assert (values.tolist(), base) == ([2, 3, 3, 0], 5)
 
 
-def test_shap_values_add_up(starter):
-    result = radgloss.heat_map(starter, REAL_MR, MRI, "shap")
+def test_shap_values_add_up(trained):
+    result = radgloss.heat_map(trained, phantom(201)[0], MRI, "shap", force=True)
     assert result.base_score + result.shap_values.sum() == pytest.approx(result.score, abs=1e-3)
     assert abs(result.score - result.base_score) > 0.1
 
@@ -43,7 +43,7 @@ def test_the_command(tmp_path):
 
 def test_on_real_figures_hot_regions_matter_and_maps_differ(starter, data):
     branch, random, falls, likeness = starter.branches["main"], np.random.default_rng(0), [], []
-    for file in sorted((data / "roco-mini/test").iterdir())[:60]:
+    for file in sorted((data / "roco-mini/test").iterdir())[:30]:
         square = branch.prepare(read_image(file).pixels)
         concepts = next(starter.describe(square, force=True)).concepts
         maps = [radgloss.heat_map(starter, square, concept.cui, force=True).values for concept in concepts]

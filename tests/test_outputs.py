@@ -55,7 +55,7 @@ def test_clearing_the_cache_leaves_other_files(tmp_path, monkeypatch):
         file.parent.mkdir(exist_ok=True)
         file.write_text("mine")
     run("describe", REAL_CT)
-    assert len(list(tmp_path.glob("graphs/*"))) == 2
+    assert len(list(tmp_path.glob("graphs/*"))) > 1
     run("cache", "--clear")
     assert sorted(filter(os.path.isfile, tmp_path.rglob("*"))) == mine
 
@@ -63,7 +63,7 @@ def test_clearing_the_cache_leaves_other_files(tmp_path, monkeypatch):
 def test_a_damaged_compiled_graph_is_noticed(tmp_path, monkeypatch):
     monkeypatch.setenv("RADGLOSS_CACHE", str(tmp_path))
     clean = run("describe", REAL_MR).out
-    [blob] = tmp_path.glob("graphs/*")
+    blob = max(tmp_path.glob("graphs/*"), key=lambda file: file.stat().st_size)
     with blob.open("r+b") as file:
         file.seek(blob.stat().st_size // 2)
         file.write(b"\x7f" * 100_000)

@@ -152,7 +152,7 @@ def test_a_huge_image_is_refused_from_its_header(side):
 
 
 def test_a_mammogram_is_within_the_limits():
-    assert pixels(dicom_bytes(dicom(cv2.resize(TWELVE_BIT, (4000, 5000))))).shape == (5000, 4000)
+    assert read_image(dicom_bytes(dicom(cv2.resize(TWELVE_BIT, (4000, 5000)))), None).pixels.shape == (5000, 4000)
 
 
 def test_a_stack_gives_its_middle_page():

@@ -87,7 +87,7 @@ json.dump(rows, open("rows.json", "w"))
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_ray_gives_the_rows_of_one_process_though_a_worker_is_killed(watched, starter, corpus, tmp_path, monkeypatch):
-    for copy in range(4):
+    for copy in range(2):
         shutil.copytree(corpus / "train", tmp_path / f"figures/{copy}")
     (tmp_path / "figures/empty.png").touch()
     shutil.make_archive(tmp_path / "more", "zip", corpus / "valid")

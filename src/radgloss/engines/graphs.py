@@ -55,7 +55,7 @@ class OnnxGraph:
             processor = [
                 _core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
             ]
-            key = text_digest("checked", digest, outputs, settings, processor, import_openvino().__version__)
+            key = text_digest("checked, fastest", digest, outputs, settings, processor, import_openvino().__version__)
             self._compiled = _cached(cache_folder() / "graphs" / f"{key}.blob", file, outputs, settings)
         else:
             self._compiled = _compile(file, outputs, settings)
@@ -69,13 +69,23 @@ class OnnxGraph:
         return dict(zip(self._names, results.to_tuple(), strict=True))
 
 
+def _lacks_int8_kernels(compiled: Any) -> bool:
+    """Without VNNI, OpenVINO falls back to an int8 product that is slower than its float32 one."""
+    notes = (node.get_rt_info() for node in compiled.get_runtime_model().get_ops())
+    return any("primitiveType" in each and each["primitiveType"].astype(str) == "jit_gemm_i8" for each in notes)
+
+
 def _compile(file: Path, outputs: Sequence[str], settings: dict[str, Any]) -> Any:
     try:
         model = _core().read_model(file)
         if outputs:
             results = [model.get_results()[model.get_result_index(model.output(name))] for name in outputs]
             model = import_openvino().Model(results, model.get_parameters())
-        return _core().compile_model(model, "CPU", settings)
+        compiled = _core().compile_model(model, "CPU", settings)
+        if _lacks_int8_kernels(compiled):
+            with suppress(RuntimeError):  # this setting is not among those that OpenVINO promises to keep
+                return _core().compile_model(model, "CPU", settings | {"LP_TRANSFORMS_MODE": False})
+        return compiled
     except RuntimeError as error:
         raise InputError(f"{file}: cannot be run ({' '.join(str(error).split())[-300:]})") from None
 
