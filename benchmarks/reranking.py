@@ -23,7 +23,6 @@ if __name__ == "__main__":
         )
         write_csv(chosen, ["ID", "Caption"], radgloss.rerank(run).items())
         first, second = radgloss.evaluate([run, chosen], truths).summaries
-        for title, own in (("", first), (", the consensus of 16", second)):
-            print(
-                f"| {'With `--tta`' if tta else 'As it is'}{title} | {first['f1']:.3f} | {own['rouge1']:.3f} | {own['modality_right']:.0%} |"
-            )
+        name = "With `--tta`" if tta else "As it is"
+        for title, own in ((name, first), (f"{name}, the consensus of 16", second)):
+            print(f"| {title} | {first['f1']:.3f} | {own['rouge1']:.3f} | {own['modality_right']:.0%} |")

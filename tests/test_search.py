@@ -98,11 +98,11 @@ def test_neighbours_of_real_figures_share_modality_and_region(starter, data, tmp
     mini = data / "roco-mini"
     manual = {
         row.id: SECONDARY_CUIS.intersection(row.cuis)
-        for split in ("valid", "test")
+        for split in ("train", "test")
         for row in read_table(mini / f"{split}_concepts_manual.csv").rows
     }
-    index = radgloss.Index.build(mini / "valid", tmp_path / "index", starter)
-    queries = starter.describe(sorted((mini / "test").iterdir())[::3], only="concepts")
+    index = radgloss.Index.build(sorted((mini / "train").iterdir())[::3], tmp_path / "index", starter)
+    queries = starter.describe(mini / "test", only="concepts")
     assert (
         np.mean([manual[hit["id"]] == manual[each.id] for each in queries for hit in index.nearest(each.embedding, 5)])
         >= 0.87

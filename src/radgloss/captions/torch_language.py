@@ -15,7 +15,14 @@ from radgloss.captions.writers import SUBWORDS
 from radgloss.hardware import choose_device
 from radgloss.models.folder import ModelFolder
 from radgloss.networks.captioners.language import LanguageCaptioner, Progress
-from radgloss.networks.pretrained import check_fits, empty_language_model, frozen_dtype, load_language_model, loading
+from radgloss.networks.pretrained import (
+    check_fits,
+    empty_language_model,
+    from_cache_first,
+    frozen_dtype,
+    load_language_model,
+    loading,
+)
 from radgloss.networks.specs import LanguageSpec
 from radgloss.networks.state import restore
 
@@ -27,11 +34,12 @@ def _language_model(folder: ModelFolder, spec: LanguageSpec, device: torch.devic
         from transformers import AutoConfig
 
         return empty_language_model(AutoConfig.for_model(**json.loads(folder.file(ARCHITECTURE).read_bytes())))
-    try:  # the network is used only if the frozen model is not here yet
-        return load_language_model(spec, dtype, local_files_only=True)
-    except OSError:
-        check_fits(spec, device, dtype)
-        return load_language_model(spec, dtype)
+
+    def load(own: LanguageSpec) -> Any:
+        check_fits(own, device, dtype)
+        return load_language_model(own, dtype)
+
+    return from_cache_first(spec, load)
 
 
 def load_captioner(folder: ModelFolder, device: torch.device, dtype: torch.dtype) -> LanguageCaptioner:

@@ -1,12 +1,12 @@
 """Loading language models and detectors through transformers."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from radgloss.errors import RadglossError, UsageError
 from radgloss.hardware import free_memory, has_fast_bfloat16
@@ -61,10 +61,10 @@ def frozen_dtype(device: torch.device, reduced_precision: bool) -> torch.dtype:
     return torch.bfloat16 if reduced_precision and has_fast_bfloat16(device) else torch.float32
 
 
-def language_config(spec: LanguageSpec, **options: Any) -> Any:
+def language_config(spec: LanguageSpec) -> Any:
     from transformers import AutoConfig
 
-    config = AutoConfig.from_pretrained(spec.name, revision=spec.revision, trust_remote_code=False, **options)
+    config = AutoConfig.from_pretrained(spec.name, revision=spec.revision, trust_remote_code=False)
     for name in ("dropout", "dropout_rate") if config.is_encoder_decoder else ():
         if hasattr(config, name):
             setattr(config, name, spec.dropout)
@@ -102,11 +102,11 @@ def _flax_file(spec: LanguageSpec) -> Path | None:
     return Path(found) if found else None
 
 
-def load_language_model(spec: LanguageSpec, dtype: torch.dtype, **options: Any) -> Any:
+def load_language_model(spec: LanguageSpec, dtype: torch.dtype) -> Any:
     """`dtype` applies to a model that stays frozen."""
-    config = language_config(spec, **options)
+    config = language_config(spec)
     dtype = torch.float32 if config.is_encoder_decoder else dtype
-    options |= {"config": config, "revision": spec.revision, "dtype": dtype, "trust_remote_code": False}
+    options = {"config": config, "revision": spec.revision, "dtype": dtype, "trust_remote_code": False}
     try:
         return _model_class(config).from_pretrained(spec.name, **options)
     except OSError:
@@ -131,3 +131,13 @@ def text_vectors(network: Any, tokenizer: Any, texts: Sequence[str]) -> torch.Te
     options = {"truncation": True, "max_length": limit, "return_attention_mask": not is_siglip, "return_tensors": "pt"}
     tokens = tokenizer(texts, padding=padding, **options).to(network.device)
     return torch.nn.functional.normalize(network.get_text_features(**tokens).pooler_output.float())
+
+
+def from_cache_first[S: LanguageSpec | VisionLanguageSpec, T](spec: S, load: Callable[[S], T]) -> T:
+    """A pinned model that is here is loaded as a folder. By id, transformers asks the hub even when told not to."""
+    if spec.revision and isinstance(
+        config := try_to_load_from_cache(spec.name, "config.json", revision=spec.revision), str
+    ):
+        with suppress(OSError, ValueError):  # some of its files are not here
+            return load(cast(S, spec.model_copy(update={"name": str(Path(config).parent), "revision": None})))
+    return load(spec)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from radgloss.errors import require_extra
-from radgloss.networks.pretrained import check_room, loading
+from radgloss.networks.pretrained import check_room, from_cache_first, loading
 from radgloss.networks.specs import VisionLanguageSpec
 from radgloss.privacy import import_peft
 
@@ -32,10 +32,10 @@ def check_vision_language(spec: VisionLanguageSpec, device: torch.device, dtype:
     check_room(spec.name, weights, 0.7 if spec.four_bit else dtype.itemsize, device)
 
 
-def _pretrained(spec: VisionLanguageSpec, device: torch.device, dtype: torch.dtype, **options: Any) -> tuple[Any, Any]:
+def _pretrained(spec: VisionLanguageSpec, device: torch.device, dtype: torch.dtype) -> tuple[Any, Any]:
     from transformers import AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
 
-    options |= {"revision": spec.revision, "trust_remote_code": False}
+    options: dict[str, Any] = {"revision": spec.revision, "trust_remote_code": False}
     processor = AutoProcessor.from_pretrained(spec.name, **options, **spec.processor)
     if spec.four_bit:
         settings = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": dtype}
@@ -49,10 +49,7 @@ class VisionLanguage(nn.Module):
         peft = import_peft()
         self._spec, self._device, self._dtype = spec, device, dtype
         with loading(spec.name):
-            try:  # the network is used only if the model is not here yet
-                self._processor, self.model = _pretrained(spec, device, dtype, local_files_only=True)
-            except OSError, ValueError:
-                self._processor, self.model = _pretrained(spec, device, dtype)
+            self._processor, self.model = from_cache_first(spec, lambda own: _pretrained(own, device, dtype))
         linear = (name for name, layer in self.model.named_modules() if isinstance(layer, nn.Linear))
         targets = [name for name in linear if not _NOT_ADAPTED.search(name)]
         self.model.requires_grad_(False)
