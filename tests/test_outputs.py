@@ -10,6 +10,7 @@ from support import REAL_CT, REAL_MR, TINY_FAST, run
 
 import radgloss
 from radgloss.errors import UsageError
+from radgloss.hub import bound_timeouts
 from radgloss.storage.files import workspace, workspace_of
 from radgloss.storage.remote import remote_files
 from radgloss.training import stages
@@ -122,3 +123,9 @@ def test_an_ensemble_is_never_chosen_on_its_training_images(trained, corpus, tmp
         radgloss.ensemble([trained.folder.path], leaky, tmp_path / "ensemble")
     with pytest.raises(UsageError, match="is one of the models"):
         radgloss.ensemble([trained.folder.path], corpus, trained.folder.path, overwrite=True)
+
+
+def test_a_huge_hub_timeout_becomes_one_that_the_system_can_wait_for(monkeypatch):
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1500000000")
+    bound_timeouts()
+    assert 86_400 < int(os.environ["HF_HUB_ETAG_TIMEOUT"]) < 2**31 / 1000

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from radgloss.errors import RadglossError
+from radgloss.hub import bound_timeouts
 from radgloss.privacy import disable_telemetry
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from radgloss.training.pipeline import train
 
 disable_telemetry()
+bound_timeouts()
 
 __version__ = "0.1.0"
 __all__ = [
