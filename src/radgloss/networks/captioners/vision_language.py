@@ -150,9 +150,14 @@ class VisionLanguage(nn.Module):
 
     def write(self, inputs: dict[str, Tensor], **search: Any) -> list[tuple[str, bool]]:
         """Each sequence's text, and whether it was cut short."""
-        stops = {} if self.model.config.model_type == "blip" else {"eos_token_id": self._end[-1]}
-        rows = self.model.generate(**self._placed(inputs), max_new_tokens=self._spec.most_tokens, **stops, **search)
-        start = 1 if self._has_encoder else inputs["input_ids"].shape[1] - (self.model.config.model_type == "blip")
+        from transformers import NoRepeatNGramLogitsProcessor
+
+        is_blip, no_repeats = self.model.config.model_type == "blip", NoRepeatNGramLogitsProcessor(3)
+        start = 1 if self._has_encoder else inputs["input_ids"].shape[1] - is_blip
+        search |= {} if is_blip else {"eos_token_id": self._end[-1]}
+        # Within the caption only, since it may well repeat its prompt.
+        search["logits_processor"] = [lambda tokens, scores: no_repeats(tokens[:, start:], scores)]
+        rows = self.model.generate(**self._placed(inputs), max_new_tokens=self._spec.most_tokens, **search)
         return [
             (self._tokenizer.decode(row, skip_special_tokens=True), self._end[-1] not in row)
             for row in rows[:, start:].tolist()
