@@ -1,5 +1,7 @@
 """The starter beside what an expert would write for the same network, and beside the machine's limit."""
 
+from functools import partial
+
 import numpy as np
 import timm
 import torch
@@ -32,7 +34,7 @@ def _compiled_torch_seconds(network, size, files):
         return compiled(pixels.to(dtype, memory_format=torch.channels_last))
 
     predict(baselines.load(files[: baselines.BATCH], size))
-    loader = DataLoader(files, baselines.BATCH, num_workers=CORES, collate_fn=lambda own: baselines.load(own, size))
+    loader = DataLoader(files, baselines.BATCH, num_workers=CORES, collate_fn=partial(baselines.load, size=size), multiprocessing_context="fork")
     return call(lambda: list(map(predict, loader))).seconds / len(files)
 
 

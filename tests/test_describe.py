@@ -187,3 +187,9 @@ def test_on_real_figures(starter, data, tmp_path):
     assert scores["grounded"]["invented"] <= 0.05
     assert scores["grounded"]["modality_right"] >= 0.9
     assert np.mean([not row["in_domain"] for row in read_jsonl(tmp_path / "run.jsonl")]) <= 0.03
+
+
+def test_the_slow_int8_product_is_never_used(starter):
+    (encoder := starter.branches["main"].encoder)(pixels=np.zeros((1, 126, 126, 3), np.uint8))
+    kernels = {node.exec_type for node in encoder._local.request.profiling_info}
+    assert kernels and "jit_gemm_i8" not in kernels

@@ -55,7 +55,7 @@ class OnnxGraph:
             processor = [
                 _core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
             ]
-            key = text_digest("checked, fastest", digest, outputs, settings, processor, import_openvino().__version__)
+            key = text_digest("checked", "probed", digest, outputs, settings, processor, import_openvino().__version__)
             self._compiled = _cached(cache_folder() / "graphs" / f"{key}.blob", file, outputs, settings)
         else:
             self._compiled = _compile(file, outputs, settings)
@@ -70,9 +70,13 @@ class OnnxGraph:
 
 
 def _lacks_int8_kernels(compiled: Any) -> bool:
-    """Without VNNI, OpenVINO falls back to an int8 product that is slower than its float32 one."""
-    notes = (node.get_rt_info() for node in compiled.get_runtime_model().get_ops())
-    return any("primitiveType" in each and each["primitiveType"].astype(str) == "jit_gemm_i8" for each in notes)
+    """Without VNNI, OpenVINO's int8 product is no faster than float32, and in some processes half as fast."""
+    kinds = (node.get_rt_info()["primitiveType"].astype(str) for node in compiled.get_runtime_model().get_ops())
+    if "undef_i8" not in kinds or len(compiled.inputs) > 1:
+        return False
+    request, pixels = compiled.create_infer_request(), compiled.input()
+    request.infer([np.zeros((1, *pixels.partial_shape.get_min_shape()[1:]), pixels.element_type.to_dtype())])
+    return any(node.exec_type == "jit_gemm_i8" for node in request.profiling_info)  # chosen at the first run
 
 
 def _compile(file: Path, outputs: Sequence[str], settings: dict[str, Any]) -> Any:
