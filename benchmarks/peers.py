@@ -34,7 +34,13 @@ def _compiled_torch_seconds(network, size, files):
         return compiled(pixels.to(dtype, memory_format=torch.channels_last))
 
     predict(baselines.load(files[: baselines.BATCH], size))
-    loader = DataLoader(files, baselines.BATCH, num_workers=CORES, collate_fn=partial(baselines.load, size=size), multiprocessing_context="fork")
+    loader = DataLoader(
+        files,
+        baselines.BATCH,
+        num_workers=CORES,
+        collate_fn=partial(baselines.load, size=size),
+        multiprocessing_context="fork",
+    )
     return call(lambda: list(map(predict, loader))).seconds / len(files)
 
 
