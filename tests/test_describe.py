@@ -16,6 +16,7 @@ from support import CT, MRI, PYDICOM_FILES, REAL_CT, REAL_MR, REAL_US, encoded, 
 
 from radgloss.cases.reader import read_image
 from radgloss.cases.sources import find_images
+from radgloss.engines.graphs import has_bfloat16
 from radgloss.inference.model import Model
 from radgloss.ontology.concepts import MODALITIES, ULTRASOUND, named_modality
 
@@ -192,4 +193,6 @@ def test_on_real_figures(starter, data, tmp_path):
 def test_the_slow_int8_product_is_never_used(starter):
     (encoder := starter.branches["main"].encoder)(pixels=np.zeros((1, 126, 126, 3), np.uint8))
     kernels = {node.exec_type for node in encoder._local.request.profiling_info}
+    if has_bfloat16() or any("avx512" in name or "vnni" in name for name in kernels):
+        pytest.skip("int8 is fast on this processor")
     assert kernels and "jit_gemm_i8" not in kernels

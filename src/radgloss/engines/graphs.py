@@ -70,13 +70,14 @@ class OnnxGraph:
 
 
 def _lacks_int8_kernels(compiled: Any) -> bool:
-    """Without VNNI, OpenVINO's int8 product is no faster than float32, and in some processes half as fast."""
+    """With only AVX2, OpenVINO's int8 product is no faster than float32, and in some processes half as fast."""
     kinds = (node.get_rt_info()["primitiveType"].astype(str) for node in compiled.get_runtime_model().get_ops())
-    if "undef_i8" not in kinds or len(compiled.inputs) > 1:
+    if has_bfloat16() or "undef_i8" not in kinds or len(compiled.inputs) > 1:
         return False
     request, pixels = compiled.create_infer_request(), compiled.input()
     request.infer([np.zeros((1, *pixels.partial_shape.get_min_shape()[1:]), pixels.element_type.to_dtype())])
-    return any(node.exec_type == "jit_gemm_i8" for node in request.profiling_info)  # chosen at the first run
+    kernels = {node.exec_type for node in request.profiling_info}  # chosen at the first run
+    return "jit_gemm_i8" in kernels and not any("avx512" in name or "vnni" in name for name in kernels)
 
 
 def _compile(file: Path, outputs: Sequence[str], settings: dict[str, Any]) -> Any:
