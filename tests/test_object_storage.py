@@ -1,16 +1,21 @@
 """Images in a real S3-compatible store: SeaweedFS, which the test starts on loopback."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, suppress
 
 import fsspec
+import nibabel
+import numpy as np
+import pydicom
 import pytest
 from starlette.testclient import TestClient
-from support import REAL_CT, REAL_MR, REAL_US, run
+from support import REAL_CT, REAL_MR, REAL_US, dicom_bytes, read_jsonl, run
 
 import radgloss
 from radgloss.web.api import create_app
@@ -78,3 +83,22 @@ def test_an_index_of_a_bucket_is_searched_shown_corrected_sorted_and_updated(sto
     store.rm(f"archive/scans/{REAL_CT.name}")
     assert "2 unchanged, 1 dropped" in run("index", "s3://archive/scans", "--out", tmp_path / "index").err
     assert "no bucket" in run("describe", REAL_CT, "--out", "s3://archvie/rows.csv").err and not store.exists("archvie")
+
+
+def test_ray_describes_a_bucket_s_series_and_volumes_whole(store, tmp_path):
+    store.mkdir("archive")
+    dataset = pydicom.dcmread(REAL_MR)
+    for number in range(21):
+        dataset.SeriesInstanceUID, dataset.ImagePositionPatient[2] = f"1.2.{number % 3}", 5 * number
+        store.pipe(f"archive/scans/{number}.dcm", dicom_bytes(dataset))
+    volume = nibabel.Nifti1Image(np.dstack([dataset.pixel_array.T] * 9), np.diag([-1, -1, 5, 1]))
+    store.pipe("archive/scans/volume.nii", volume.to_bytes())
+    access = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+    environment = os.environ | access | {"AWS_ENDPOINT_URL": fsspec.config.conf["s3"]["endpoint_url"]}
+    describe = ["describe", "s3://archive/scans", "--series", "--identifiers", "--out"]
+    on_ray = [sys.executable, "-m", "radgloss", *describe, "s3://archive/rows.jsonl", "--ray", "local"]
+    subprocess.run(on_ray, env=environment, check=True)
+    run(*describe, tmp_path / "alone.jsonl")
+    rows = list(map(json.loads, store.cat("archive/rows.jsonl").splitlines()))
+    assert [row["slices"] for row in rows] == [7, 7, 7, 9]
+    assert rows == read_jsonl(tmp_path / "alone.jsonl")
