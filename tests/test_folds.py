@@ -28,7 +28,8 @@ def test_each_group_is_in_one_fold():
 
 
 def test_folds_give_a_model_and_probabilities_that_no_fold_has_seen(corpus, tmp_path):
-    model = radgloss.train(corpus, tmp_path / "folds", "best", QUICK | {"members": []}, only="concepts", folds=2)
+    changes = QUICK | {"members": [], "attributes": True}
+    model = radgloss.train(corpus, tmp_path / "folds", "best", changes, only="concepts", folds=2)
     train, table = read_corpus(corpus).splits["train"], read_probabilities([tmp_path / "folds/out-of-fold.npz"])
     assert table.ids == [each.id for each in train]
     assert ((table.values[:, table.cuis.index(MRI)] > 0.5) == [MRI in each.cuis for each in train]).all()
@@ -37,6 +38,8 @@ def test_folds_give_a_model_and_probabilities_that_no_fold_has_seen(corpus, tmp_
     assert len(list((tmp_path / "folds").glob("*/encoder.onnx"))) == 1 and list(tmp_path.iterdir()) == [
         model.folder.path
     ]
+    assert (tmp_path / "folds/README.md").read_text().count("### modality") == 1
+    assert next(model.describe(phantom(201)[0], force=True)).values_of("modality") == ["MR"]
     assert radgloss.heat_map(model, phantom(201)[0], MRI, "gradcam", force=True).score > 0.5
 
     file, options = tmp_path / "test.npz", ("--model", model.folder.path, "--out", tmp_path / "rows.csv")

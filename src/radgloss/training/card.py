@@ -14,6 +14,7 @@ from radgloss.evaluation.presentation import with_interval
 from radgloss.evaluation.runs import Evaluation
 from radgloss.evaluation.truth import Truth
 from radgloss.heads.attribute import MEASURED_ON, AttributeHead
+from radgloss.heads.base import Head
 from radgloss.inference.model import Model, load
 from radgloss.models.config import MODEL_FORMAT, CaptionerConfig
 from radgloss.models.options import Captions, Only, Options
@@ -161,7 +162,10 @@ def write_card(
         if has_test or not valid
         else "Training was tuned on valid, so these flatter"
     )
-    heads = list(filter(None, (head.card() for head in model.interpreter.heads)))
+    speaking: dict[str, Head] = {}  # of an ensemble's heads for one thing, the first
+    for head in model.interpreter.heads:
+        speaking.setdefault(head.attribute if isinstance(head, AttributeHead) else head.name, head)
+    heads = list(filter(None, (head.card() for head in speaking.values())))
     sections = [
         f"# radgloss model: {model.config.name}\n",
         f"{about}. It starts from {encoders}, and knows {len(model.cuis):,} concepts. "

@@ -78,9 +78,18 @@ class Job:
         write_curves(folder, run.curves)
 
     def fit(
-        self, preset: Preset, splits: Splits, out: Path, earlier: ModelFolder | None = None, continues: bool = False
+        self,
+        preset: Preset,
+        splits: Splits,
+        out: Path,
+        earlier: ModelFolder | None = None,
+        continues: bool = False,
+        speaks: bool = True,
     ) -> None:
-        """With `earlier`, it is a refit of that model, and valid is among the training images."""
+        """With `earlier`, it is a refit of that model, and valid is among the training images.
+
+        One that never `speaks` only lends its probabilities to a mean, so its statements need no measuring.
+        """
         is_main, is_whole = self.processes.is_main, out == self.out
         log.info("Training %s on %d images, with %d for validation", preset.name, len(splits.train), len(splits.valid))
         with ExitStack() as stack:
@@ -102,7 +111,7 @@ class Job:
                 checkpoints = run.used_checkpoints if is_whole and preset.torch_weights and not earlier else []
                 del run
                 device = str(self.processes.device) if preset.torch_weights else "cpu"
-                if not earlier:
+                if speaks and not earlier:
                     measure(folder, splits.held_out, splits.valid, preset.may_borrow_domain_check, device)
                 if is_whole:
                     about = preset.about + ", refitted on train and valid together" * bool(earlier)
@@ -114,12 +123,14 @@ class Job:
             for checkpoint in workspace_of(out).glob("*.checkpoint"):
                 checkpoint.unlink()
 
-    def fit_part(self, name: str, preset: Preset, splits: Splits, earlier: ModelFolder | None = None) -> ModelFolder:
+    def fit_part(
+        self, name: str, preset: Preset, splits: Splits, earlier: ModelFolder | None = None, speaks: bool = True
+    ) -> ModelFolder:
         """A model on the way to the result. One that an interrupted run had finished is used as it is."""
         labels = [(each.caption, each.cuis, each.prompt, each.attributes) for each in splits.train + splits.valid]
         key = text_digest(preset, content_hashes(splits.train + splits.valid), labels, self.text, self.objects)
         if not self.processes.broadcast((out := workspace_of(self.out) / "parts" / f"{name}.{key}").exists()):
-            self.fit(preset, splits, out, earlier)
+            self.fit(preset, splits, out, earlier, speaks=speaks)
             self.processes.wait()
         if not preset.tuning:
             self._frozen_encoders.setdefault(_encoder_key(preset), open_folder(out))

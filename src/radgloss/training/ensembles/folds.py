@@ -67,7 +67,10 @@ def train_several(job: Job, presets: Sequence[Preset], splits: Splits, folds: in
     for preset in presets:
         name = free_name(preset.name, parts)
         parts[name] = _parts(name, preset, splits, numbers, seeds)
-    folders = {name: [job.fit_part(each.name, each.preset, each.splits) for each in own] for name, own in parts.items()}
+    folders = {
+        name: [job.fit_part(each.name, each.preset, each.splits, speaks=each is own[0]) for each in own]
+        for name, own in parts.items()
+    }
     examples = [each for each in [*splits.train * bool(folds), *splits.valid] if each.cuis is not None]
     scored: dict[str, Scored] = {}
     best: Candidate | None = None
@@ -79,7 +82,7 @@ def train_several(job: Job, presets: Sequence[Preset], splits: Splits, folds: in
         log.info("Concepts: primary F1 %.4f on %s", best.f1, "train, out of fold, and valid" if folds else "valid")
     best = job.processes.broadcast(best)
     assert best
-    for name in parts if refit else ():
+    for name in dict.fromkeys([next(iter(parts)), *best.members]) if refit else ():  # the first has the captioner
         folders[name] = [
             job.fit_part(f"{each.name}-refit", each.preset, each.splits.with_valid_trained_on(), earlier)
             for each, earlier in zip(parts[name], folders[name], strict=True)
