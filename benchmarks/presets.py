@@ -13,8 +13,6 @@ BUDGETS = {
     "neighbours": [],
     "densenet121": ["tuning.schedule.epochs=4"],
     "efficientnet-b0": ["tuning.schedule.epochs=6"],
-    "efficientnet-b0.seed1": ["tuning.schedule.epochs=6", "seed=1"],
-    "efficientnet-b0.seed2": ["tuning.schedule.epochs=6", "seed=2"],
     "kclipmed-vit": [_SMALL, "tuning.schedule.epochs=4"],
     "kclipmed-swin": [_SMALL, "tuning.schedule.epochs=3"],
     "efficientnet-b1": ["tuning.schedule.max_steps=30"],
@@ -30,9 +28,7 @@ def row(mini, models, name):
     model, run, seconds = name if name == "starter" else models / name, models / f"{name}.jsonl", 0
     if name in BUDGETS:
         changes = [f"--set={change}" for change in BUDGETS[name]]
-        seconds = command(
-            "train", mini, "--preset", name.partition(".")[0], "--only", "concepts", *changes, "--out", model
-        ).seconds
+        seconds = command("train", mini, "--preset", name, "--only", "concepts", *changes, "--out", model).seconds
     describing = command("describe", mini / "test", "--model", model, "--only", "concepts", "--force", "--out", run)
     [scores] = radgloss.evaluate(run, mini / "test_concepts.csv", mini / "test_concepts_manual.csv").summaries
     cells = [with_interval(scores[metric], scores["details"]["intervals"][metric]) for metric in ("f1", "f1_secondary")]

@@ -14,7 +14,6 @@ from radgloss.evaluation.presentation import with_interval
 from radgloss.evaluation.runs import Evaluation
 from radgloss.evaluation.truth import Truth
 from radgloss.heads.attribute import MEASURED_ON, AttributeHead
-from radgloss.heads.base import Head
 from radgloss.inference.model import Model, load
 from radgloss.models.config import MODEL_FORMAT, CaptionerConfig
 from radgloss.models.options import Captions, Only, Options
@@ -162,10 +161,9 @@ def write_card(
         if has_test or not valid
         else "Training was tuned on valid, so these flatter"
     )
-    speaking: dict[str, Head] = {}  # of an ensemble's heads for one thing, the first
-    for head in model.interpreter.heads:
-        speaking.setdefault(head.attribute if isinstance(head, AttributeHead) else head.name, head)
-    heads = list(filter(None, (head.card() for head in speaking.values())))
+    speaking = set(map(id, model.interpreter.attribute_heads(Options("concepts"))))  # the first for each attribute
+    shown = (head for head in model.interpreter.heads if id(head) in speaking or not isinstance(head, AttributeHead))
+    heads = list(dict.fromkeys(filter(None, (head.card() for head in shown))))
     sections = [
         f"# radgloss model: {model.config.name}\n",
         f"{about}. It starts from {encoders}, and knows {len(model.cuis):,} concepts. "
